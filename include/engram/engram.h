@@ -1,0 +1,9 @@
+/* FlashEngram's C interface. */
+#ifndef ENGRAM_ENGRAM_H
+#define ENGRAM_ENGRAM_H
+
+#include "engram/base.h"
+#include "engram/layer.h"
+#include "engram/state.h"
+
+#endif

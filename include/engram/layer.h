@@ -1,0 +1,141 @@
+/* The Engram layer. B is the number of sequences, S the tokens in each, T the tokens in all,
+ * N the longest n-gram, C the number of streams and D their width.
+ *
+ * An argument struct starts as zeros, with struct_size set to its sizeof. NULL leaves an array
+ * out. Any number of threads may call one layer at once, each with a state of its own. */
+#ifndef ENGRAM_LAYER_H
+#define ENGRAM_LAYER_H
+
+#include "engram/base.h"
+
+typedef struct engram_layer engram_layer;
+typedef struct engram_state engram_state;
+typedef struct engram_pending engram_pending;
+
+/* How a layer runs, wherever its weights come from. */
+typedef struct engram_layer_options {
+  size_t struct_size;
+  const char* device;     /* "cpu" (default), "cuda", "cuda:1", "webgpu" or "reference" */
+  const char* table;      /* "auto" (default), "device", "host" or "disk" */
+  const char* projection; /* "default", or "fp8" to trade accuracy for speed */
+  int32_t dtype;          /* of the hidden state; 0 for the checkpoint's */
+  int32_t threads;        /* 1 is the caller's alone; 0 follows engram_set_num_threads */
+  int32_t shard_rank;     /* which share of the table's rows to hold ... */
+  int32_t shard_count;    /* ... of how many; 0 for the whole table */
+  int64_t cache_bytes;    /* bounds the cache of a table on disk; 0 for the default, -1 for none */
+  const char* shared_table; /* a name under which processes share one host copy */
+  engram_progress progress; /* in bytes of the table */
+  void* progress_user;
+} engram_layer_options;
+
+/* Which layer of which checkpoint. */
+typedef struct engram_source {
+  size_t struct_size;
+  const char* path;               /* a folder or a file */
+  const int32_t* layer;           /* the decoder layer, from 0; NULL when there is only one */
+  const engram_tensor* token_map; /* (vocabulary) int32 on the host, in place of tokenizer.json */
+} engram_source;
+
+typedef struct engram_layer_info {
+  size_t struct_size;
+  const char* family; /* the strings live as long as the layer */
+  const char* device;
+  const char* table;
+  const char* table_format;
+  int32_t layer;
+  int32_t dtype;
+  int32_t memory; /* engram_memory of arrays that the device uses in place */
+  int32_t device_index;
+  int32_t streams; /* C */
+  int32_t width;   /* D */
+  int32_t order;   /* N */
+  int32_t heads;   /* rows for each token */
+  int32_t row_width;
+  int32_t conv_kernel; /* 0 without a convolution */
+  int64_t vocab_size;
+  int64_t table_rows;
+  int64_t table_bytes;
+  int64_t first_row; /* the share that this layer holds */
+  int64_t held_rows;
+} engram_layer_info;
+
+/* Totals since the layer was loaded, of the rows that the host gathered. */
+typedef struct engram_table_stats {
+  size_t struct_size;
+  int64_t rows;
+  int64_t hits; /* rows that needed no read from disk */
+  int64_t bytes_read;
+  int64_t cached_bytes;
+  double seconds_waited;
+} engram_table_stats;
+
+/* The tokens of one call. Integer arrays are int32 or int64; mask and has_state may also be bool
+ * or 8-bit. */
+typedef struct engram_batch {
+  size_t struct_size;
+  const engram_tensor* input_ids;        /* (B,S), or (T) with cu_seqlens */
+  const engram_tensor* cu_seqlens;       /* (B+1); tokens after the last offset pass through */
+  engram_state* state;                   /* without it every sequence is new */
+  const engram_tensor* slots;            /* (B), default 0..B-1; a negative one passes through */
+  const engram_tensor* mask;             /* like input_ids; zero marks padding */
+  const engram_tensor* has_state;        /* (B); zero starts the sequence anew */
+  const engram_tensor* past_ids;         /* (B,N-1), newest last, negative for missing */
+  const engram_tensor* snapshot_targets; /* (B) slots, negative for none, that get the state ... */
+  const engram_tensor* snapshot_offsets; /* (B) ... after this many tokens */
+  const engram_tensor* rows; /* input_ids' shape plus (heads,row_width), in place of the table */
+} engram_batch;
+
+/* The hidden state of one call, in the layer's dtype. */
+typedef struct engram_activations {
+  size_t struct_size;
+  const engram_tensor* hidden; /* input_ids' shape plus (C*D) or (C,D) */
+  const engram_tensor* out;    /* like hidden, and may be hidden */
+  const engram_tensor* gates;  /* optional result: input_ids' shape plus (C), float32 */
+} engram_activations;
+
+/* options may be NULL. */
+ENGRAM_API engram_status engram_layer_load(const engram_source* source,
+                                           const engram_layer_options* options,
+                                           engram_layer** layer);
+
+/* States and pending calls keep their layer alive, so handles may be freed in any order. */
+ENGRAM_API void engram_layer_free(engram_layer* layer);
+
+ENGRAM_API engram_status engram_layer_get_info(const engram_layer* layer, engram_layer_info* info);
+ENGRAM_API engram_status engram_layer_stats(const engram_layer* layer, engram_table_stats* stats);
+ENGRAM_API engram_status engram_layer_set_num_threads(engram_layer* layer, int32_t threads);
+
+/* Allocates the scratch of one call at a time, of up to this size. */
+ENGRAM_API engram_status engram_layer_reserve(engram_layer* layer, int64_t max_tokens,
+                                              int64_t max_sequences);
+
+/* out = hidden + the memory term. Updates the batch's state. */
+ENGRAM_API engram_status engram_layer_forward(engram_layer* layer, const engram_batch* batch,
+                                              const engram_activations* activations,
+                                              engram_stream stream);
+
+/* out: input_ids' shape plus (heads), int64; -1 for a token that passes through. */
+ENGRAM_API engram_status engram_layer_row_ids(engram_layer* layer, const engram_batch* batch,
+                                              const engram_tensor* out, engram_stream stream);
+
+/* out: row_ids' shape plus (row_width). Zeros for the id -1 and for another share's rows. */
+ENGRAM_API engram_status engram_layer_lookup(engram_layer* layer, const engram_tensor* row_ids,
+                                             const engram_tensor* out, engram_stream stream);
+
+/* Starts all that needs only the ids. The batch's arrays stay alive and unchanged until the
+ * pending call is applied or freed. */
+ENGRAM_API engram_status engram_layer_prefetch(engram_layer* layer, const engram_batch* batch,
+                                               engram_stream stream, engram_pending** pending);
+
+/* Finishes a pending call, once. An error if its slots were written since the prefetch. */
+ENGRAM_API engram_status engram_layer_apply(engram_layer* layer, engram_pending* pending,
+                                            const engram_activations* activations,
+                                            engram_stream stream);
+
+/* Needed after apply too. Before it, drops the call, whose stream must still exist. */
+ENGRAM_API void engram_pending_free(engram_pending* pending);
+
+/* Waits for the stream, reports the first bad value that the device met, and forgets it. */
+ENGRAM_API engram_status engram_layer_check(engram_layer* layer, engram_stream stream);
+
+#endif

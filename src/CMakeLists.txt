@@ -1,0 +1,8 @@
+add_subdirectory(math)
+add_subdirectory(core)
+add_subdirectory(ops)
+add_subdirectory(backends/interface)
+add_subdirectory(backends/host)
+add_subdirectory(backends/reference)
+add_subdirectory(checkpoint)
+add_subdirectory(table)

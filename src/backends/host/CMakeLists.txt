@@ -1,0 +1,1 @@
+engram_part(backends/host USES interface)

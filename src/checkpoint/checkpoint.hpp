@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/description.hpp"
+
+namespace engram {
+
+struct CheckpointSource {
+  std::string path;
+  std::optional<int32_t> layer;    // may be left out when there is only one
+  std::vector<int32_t> token_map;  // if not empty, in place of the one from tokenizer.json
+};
+
+/// Reads headers and small weights only. The result is valid, and keeps its files open.
+LayerDescription read_checkpoint(const CheckpointSource& source);
+
+}  // namespace engram

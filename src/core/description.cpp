@@ -1,0 +1,89 @@
+#include "core/description.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.hpp"
+
+namespace engram {
+namespace {
+
+struct Checker {
+  engram_status status;
+
+  void range(const char* name, int64_t value, int64_t low, int64_t high) const {
+    if (value < low || value > high) {
+      fail(status, "{} is {}, but must be from {} to {}", name, value, low, high);
+    }
+  }
+
+  void count(const char* name, size_t found, int64_t expected) const {
+    if (static_cast<int64_t>(found) != expected) {
+      fail(status, "{}: found {}, but this layer needs {}", name, found, expected);
+    }
+  }
+
+  void epsilon(float value) const {
+    if (!std::isfinite(value) || value < 0) {
+      fail(status, "epsilon is {}, but must be finite and not negative", value);
+    }
+  }
+};
+
+void validate_hash(const LayerDescription& description, const Checker& check) {
+  const HashDescription& hash = description.hash;
+  // A slot stores a token plus 1 as an int32.
+  check.range("the vocabulary's size", hash.vocab_size, 1, std::numeric_limits<int32_t>::max());
+  check.count("hash multipliers", hash.multipliers.size(), description.shape.order);
+  check.count("head sizes", hash.sizes.size(), description.shape.heads());
+  check.count("head offsets", hash.offsets.size(), description.shape.heads());
+  if (!hash.token_map.empty()) {
+    check.count("token map entries", hash.token_map.size(), hash.vocab_size);
+  }
+  const int64_t rows = description.table.rows;
+  for (size_t j = 0; j < hash.sizes.size(); ++j) {
+    if (hash.sizes[j] < 1 || hash.offsets[j] < 0 || hash.sizes[j] > rows - hash.offsets[j]) {
+      fail(check.status,
+           "head {} has {} rows from row {}, which is not a range in a table of {} rows", j,
+           hash.sizes[j], hash.offsets[j], rows);
+    }
+  }
+}
+
+}  // namespace
+
+void validate(const LayerShape& shape, engram_status status) {
+  const Checker check{status};
+  check.range("the number of streams", shape.streams, 1, 256);
+  check.range("the hidden size", shape.width, 1, 1 << 20);
+  check.range("the n-gram size", shape.order, 2, 64);
+  check.range("the number of heads for each n-gram size", shape.heads_per_order, 1, 1024);
+  check.range("the table's row width", shape.row_width, 1, 1 << 20);
+  check.range("the width of a token's rows together", shape.embed_width(), 1, 1 << 20);
+  check.range("the convolution's kernel size", shape.conv_kernel, 0, 64);
+  check.range("the convolution's dilation", shape.dilation, 1, 64);
+}
+
+void validate(const LayerDescription& description, engram_status status) {
+  const Checker check{status};
+  const LayerShape& shape = description.shape;
+  validate(shape, status);
+  validate_hash(description, check);
+  check.epsilon(description.epsilon);
+  check.epsilon(description.conv_epsilon);
+  check.count("elements in a table row", description.table.format.width, shape.row_width);
+  int64_t outputs = 0;
+  for (const StoredMatrix& part : description.projection) {
+    check.count("columns of the projection", part.format.width, shape.embed_width());
+    outputs += part.rows;
+  }
+  check.count("rows of the key and value projections", outputs, shape.projected_width());
+  if (!description.bias.empty()) check.count("projection biases", description.bias.size(), outputs);
+  check.count("key norm weights", description.key_norm.size(), shape.channels());
+  check.count("query norm weights", description.query_norm.size(), shape.channels());
+  check.count("convolution norm weights", description.conv_norm.size(),
+              shape.conv_kernel > 0 ? shape.channels() : 0);
+  check.count("convolution weights", description.conv.size(), shape.channels() * shape.conv_kernel);
+}
+
+}  // namespace engram
