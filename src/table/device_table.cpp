@@ -1,0 +1,38 @@
+#include "table/load.hpp"
+#include "table/placements.hpp"
+
+namespace engram {
+namespace {
+
+class DeviceTable final : public Table {
+ public:
+  DeviceTable(const Share& share, Memory& device, const TableOptions& options) {
+    if (share.stored().place == device.place()) {
+      view_ = share.view(device.max_buffer_bytes());
+      return;
+    }
+    const BlockLayout layout(share.format(), share.rows(), device.max_buffer_bytes());
+    blocks_ = load_to_device(share, layout, device, options);
+    layout.describe(view_, [&](int64_t block) { return address_of(blocks_[block]); });
+    view_.first_row = share.first_row();
+  }
+
+  const char* placement() const override { return "device"; }
+  int64_t first_row() const override { return view_.first_row; }
+  int64_t rows() const override { return view_.rows; }
+  const RowView* in_place(int64_t /*count*/) const override { return &view_; }
+  std::unique_ptr<Gatherer> new_gatherer() override { return nullptr; }
+
+ private:
+  std::vector<Buffer> blocks_;
+  RowView view_;
+};
+
+}  // namespace
+
+std::unique_ptr<Table> device_table(const Share& share, Memory& device,
+                                    const TableOptions& options) {
+  return std::make_unique<DeviceTable>(share, device, options);
+}
+
+}  // namespace engram

@@ -1,0 +1,69 @@
+// What the tables that the host gathers from have in common.
+#pragma once
+
+#include <exception>
+
+#include "table/share.hpp"
+#include "table/table.hpp"
+
+namespace engram {
+
+/// Copies rows into host memory, with the scratch of one call.
+class RowReader {
+ public:
+  virtual ~RowReader() = default;
+
+  /// Row i of `to` becomes row ids[i] of the table, or zeros if the share does not hold that.
+  /// Gives what the call adds to the table's totals, but for the time.
+  virtual TableStats read(IntArray ids, const RowView& to, int threads) = 0;
+
+  /// Not while a read runs.
+  virtual void reserve(int64_t /*count*/) {}
+};
+
+class GatheringTable : public Table {
+ public:
+  GatheringTable(Share share, Memory& device) : share_(std::move(share)), device_(device) {}
+
+  int64_t first_row() const final { return share_.first_row(); }
+  int64_t rows() const final { return share_.rows(); }
+  std::unique_ptr<Gatherer> new_gatherer() final;
+  void check() final;
+  TableStats stats() const override;
+
+  const Share& share() const { return share_; }
+  Memory& device() const { return device_; }
+
+  virtual std::unique_ptr<RowReader> new_reader() = 0;
+  virtual bool can_fail() const { return false; }
+
+  /// reader.read(), counted and timed.
+  void read(RowReader& reader, IntArray ids, const RowView& to, int threads);
+
+  /// Keeps the error of a queued read for check(), unless an earlier one waits there.
+  void defer(std::exception_ptr error);
+
+ private:
+  Share share_;
+  Memory& device_;
+  TableStats totals_;         // under the brief lock
+  std::exception_ptr error_;  // the same
+};
+
+// These two write a row of a view of host memory that this part allocated.
+
+inline void copy_row(const RowView& to, int64_t index, const RowBytes& from) {
+  const RowBytes row = to.row(index);
+  for (int p = 0; p < kPlanes && to.strides[p] > 0; ++p) {
+    memcpy(const_cast<uint8_t*>(row.plane[p]), from.plane[p], to.strides[p]);
+  }
+}
+
+inline void zero_row(const RowView& to, int64_t index) {
+  const RowBytes row = to.row(index);
+  for (int p = 0; p < kPlanes && to.strides[p] > 0; ++p) {
+    memset(const_cast<uint8_t*>(row.plane[p]), 0, to.strides[p]);
+  }
+}
+
+}  // namespace engram

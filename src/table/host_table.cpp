@@ -1,0 +1,118 @@
+#include <atomic>
+
+#include "core/threads.hpp"
+#include "table/gatherer.hpp"
+#include "table/load.hpp"
+#include "table/placements.hpp"
+
+namespace engram {
+namespace {
+
+/// Up to this many rows, a kernel's own reads over the bus beat a round trip to the host's threads.
+constexpr int64_t kMostRowsInPlace = 8192;
+
+/// Rows between a prefetch and its use: enough to fill a core's miss buffers.
+constexpr int64_t kLookAhead = 16;
+constexpr int64_t kCacheLine = 64;
+
+class MemoryReader final : public RowReader {
+ public:
+  explicit MemoryReader(const RowView& from) : from_(from) {}
+
+  TableStats read(IntArray ids, const RowView& to, int threads) override {
+    std::atomic<int64_t> held = 0;
+    parallel_ranges(threads, to.rows, 512,
+                    [&](int64_t begin, int64_t end) { held += copy(ids, begin, end, to); });
+    return {.rows = held, .hits = held};
+  }
+
+ private:
+  void prefetch(int64_t id) const {
+    if (!from_.holds(id)) return;
+    const RowBytes row = from_.row(id);
+    for (int p = 0; p < kPlanes && from_.strides[p] > 0; ++p) {
+      for (int64_t at = 0; at < from_.strides[p]; at += kCacheLine) {
+        __builtin_prefetch(row.plane[p] + at, 0, 2);
+      }
+      __builtin_prefetch(row.plane[p] + from_.strides[p] - 1, 0, 2);
+    }
+  }
+
+  int64_t copy(IntArray ids, int64_t begin, int64_t end, const RowView& to) const {
+    int64_t held = 0;
+    for (int64_t i = begin; i < std::min(end, begin + kLookAhead); ++i) prefetch(ids[i]);
+    for (int64_t i = begin; i < end; ++i) {
+      if (i + kLookAhead < end) prefetch(ids[i + kLookAhead]);
+      if (from_.holds(ids[i])) {
+        copy_row(to, i, from_.row(ids[i]));
+        ++held;
+      } else {
+        zero_row(to, i);
+      }
+    }
+    return held;
+  }
+
+  const RowView& from_;
+};
+
+class HostTable final : public GatheringTable {
+ public:
+  HostTable(const Share& share, Memory& device, const TableOptions& options)
+      : GatheringTable(share, device),
+        placement_(options.placement == "device" ? "device" : "host") {
+    if (share.is_borrowed()) {
+      view_ = share.view(std::numeric_limits<int64_t>::max());
+    } else {
+      const BlockLayout layout(share.format(), share.rows());
+      copy_ = allocate_host(layout.bytes());
+      load_to_host(share, static_cast<uint8_t*>(copy_.get()), options);
+      layout.describe(view_, address_of(copy_));
+      view_.first_row = share.first_row();
+    }
+    if (!device.place().is_host()) map();
+  }
+
+  const char* placement() const override { return placement_; }
+
+  const RowView* in_place(int64_t count) const override {
+    if (device().place().is_host()) return &view_;
+    return mapped_view_.shards.empty() || count > kMostRowsInPlace ? nullptr : &mapped_view_;
+  }
+
+  std::unique_ptr<RowReader> new_reader() override { return std::make_unique<MemoryReader>(view_); }
+
+ private:
+  /// Pins exactly the rows. Memory that cannot be pinned still serves: every call then gathers.
+  void map() {
+    if (view_.shards.size() != 1 || view_.rows == 0) return;
+    RowView mapped = view_;
+    std::array<Buffer, kPlanes> mappings;
+    for (int p = 0; p < kPlanes && view_.strides[p] > 0; ++p) {
+      try {
+        mappings[p] =
+            device().map_host(view_.shards[0][p].as<void>(), view_.rows * view_.strides[p]);
+      } catch (const Error&) {
+        return;
+      }
+      if (!mappings[p]) return;
+      mapped.shards[0][p] = address_of(mappings[p]);
+    }
+    mappings_ = std::move(mappings);
+    mapped_view_ = std::move(mapped);
+  }
+
+  const char* placement_;
+  Buffer copy_;
+  std::array<Buffer, kPlanes> mappings_;  // after the copy, and so released before it
+  RowView view_;
+  RowView mapped_view_;
+};
+
+}  // namespace
+
+std::unique_ptr<Table> host_table(const Share& share, Memory& device, const TableOptions& options) {
+  return std::make_unique<HostTable>(share, device, options);
+}
+
+}  // namespace engram

@@ -1,0 +1,43 @@
+// How rows lie in the memory that this part allocates.
+#pragma once
+
+#include "core/function_ref.hpp"
+#include "core/rows.hpp"
+
+namespace engram {
+
+/// Rows in blocks, one block to a device buffer. A block has each plane in turn, as the checkpoint
+/// stores it, so that rows keep the alignment that kernels like and a load is a plain read.
+class BlockLayout {
+ public:
+  /// Of a plane within its block, and of a block's size: what a WebGPU binding needs.
+  static constexpr int64_t kAlignment = 256;
+
+  BlockLayout(const RowFormat& format, int64_t rows,
+              int64_t max_block_bytes = std::numeric_limits<int64_t>::max());
+
+  int64_t rows() const { return rows_; }
+  int64_t blocks() const { return std::max<int64_t>(1, ceil_div(rows_, block_rows_)); }
+  int64_t first_row(int64_t block) const { return block * block_rows_; }
+  int64_t rows(int64_t block) const { return std::min(block_rows_, rows_ - first_row(block)); }
+
+  int64_t stride(int plane) const { return strides_[plane]; }
+  int64_t plane_offset(int64_t block, int plane) const;
+  int64_t bytes(int64_t block) const { return plane_offset(block, kPlanes); }
+
+  /// With the blocks one after another.
+  int64_t offset(int64_t block) const { return block * bytes(0); }
+  int64_t bytes() const { return offset(blocks() - 1) + bytes(blocks() - 1); }
+
+  /// Points `view` at the blocks. Allocates nothing if it has had as many before.
+  void describe(RowView& view, FunctionRef<Address(int64_t)> address_of_block) const;
+  void describe(RowView& view, Address all_blocks) const;
+
+ private:
+  RowFormat format_;
+  int64_t rows_;
+  int64_t block_rows_;
+  std::array<int64_t, kPlanes> strides_{};
+};
+
+}  // namespace engram

@@ -1,0 +1,78 @@
+#include "table/load.hpp"
+
+#include <atomic>
+
+#include "core/threads.hpp"
+
+namespace engram {
+namespace {
+
+/// Long enough for a disk's full speed, and short enough that an interruption is felt at once.
+constexpr int64_t kPieceBytes = 8 << 20;
+
+/// A multiple of 4 rows, so that a piece begins at a whole word, as WebGPU's copies need.
+int64_t piece_rows(int64_t stride) { return round_up(ceil_div(kPieceBytes, stride), 4); }
+
+/// Reads one plane of consecutive rows on all threads. `report` runs on the caller's alone.
+void read_pieces(const Share& share, int plane, int64_t first, int64_t count, uint8_t* to,
+                 int threads, FunctionRef<void(int64_t)> report) {
+  const int64_t stride = plane_bytes(share.format(), plane);
+  const int64_t step = piece_rows(stride);
+  std::atomic<int64_t> done = 0;
+  parallel_for(threads, ceil_div(count, step), [&](int64_t piece, int worker) {
+    const int64_t rows = std::min(step, count - piece * step);
+    share.read(plane, first + piece * step, rows, to + piece * step * stride);
+    done += rows * stride;
+    if (worker == 0) report(done);
+  });
+}
+
+}  // namespace
+
+void load_to_host(const Share& share, uint8_t* to, const TableOptions& options) {
+  const BlockLayout layout(share.format(), share.rows());
+  int64_t before = 0;
+  options.progress.report(0, share.bytes());
+  for (int p = 0; p < kPlanes && layout.stride(p) > 0; ++p) {
+    read_pieces(share, p, share.first_row(), share.rows(), to + layout.plane_offset(0, p),
+                options.threads,
+                [&](int64_t done) { options.progress.report(before + done, share.bytes()); });
+    before += share.rows() * layout.stride(p);
+  }
+  options.progress.report(share.bytes(), share.bytes());
+}
+
+std::vector<Buffer> load_to_device(const Share& share, const BlockLayout& layout, Memory& device,
+                                   const TableOptions& options) {
+  std::vector<Buffer> blocks(layout.blocks());
+  for (int64_t b = 0; b < layout.blocks(); ++b) blocks[b] = device.allocate(layout.bytes(b));
+
+  // The threads fill one stage while the device empties the other.
+  std::array<Scratch, 2> stages;
+  const int threads = std::min(options.threads, 16);
+  int64_t done = 0;
+  options.progress.report(0, share.bytes());
+  for (int64_t b = 0; b < layout.blocks(); ++b) {
+    for (int p = 0; p < kPlanes && layout.stride(p) > 0; ++p) {
+      const int64_t stride = layout.stride(p);
+      const int64_t step = piece_rows(stride) * threads;
+      for (int64_t row = 0; row < layout.rows(b); row += step) {
+        const int64_t rows = std::min(step, layout.rows(b) - row);
+        const int64_t padded = round_up(rows * stride, 4);
+        auto* stage = stages[0].reserve_pinned(device, padded).as<uint8_t>();
+        read_pieces(share, p, share.first_row() + layout.first_row(b) + row, rows, stage, threads,
+                    [](int64_t) {});
+        device.wait({});
+        device.upload_pinned(address_of(blocks[b]) + layout.plane_offset(b, p) + row * stride,
+                             stage, padded, {});
+        std::swap(stages[0], stages[1]);
+        done += rows * stride;
+        options.progress.report(done, share.bytes());
+      }
+    }
+  }
+  device.wait({});
+  return blocks;
+}
+
+}  // namespace engram

@@ -1,0 +1,63 @@
+#include "table/share.hpp"
+
+#include "core/error.hpp"
+#include "table/layout.hpp"
+
+namespace engram {
+
+Share::Share(StoredMatrix stored, int32_t rank, int32_t count) : stored_(std::move(stored)) {
+  if (count < 1 || rank < 0 || rank >= count) {
+    bad_value("shard: ({}, {}) is not a rank from 0 and a count above it", rank, count);
+  }
+  const int64_t each = stored_.rows / count;
+  const int64_t longer = stored_.rows % count;
+  first_row_ = rank * each + std::min<int64_t>(rank, longer);
+  rows_ = each + (rank < longer ? 1 : 0);
+}
+
+bool Share::is_borrowed() const {
+  const Extent& codes = stored_.shards.front()[kCodes];
+  return !codes.file && !codes.owner;
+}
+
+RowView Share::view(int64_t max_shard_bytes) const {
+  RowView view{format(), first_row_, rows_, stored_.shard_rows};
+  for (int p = 0; p < kPlanes; ++p) view.strides[p] = plane_bytes(format(), p);
+  if (stored_.shards.size() == 1) {
+    // Each cut is at a multiple of the alignment in every plane.
+    const int64_t step = BlockLayout::kAlignment;
+    view.shard_rows =
+        clamp(rows_, 1, std::max(step, max_shard_bytes / row_bytes(format()) / step * step));
+  } else if (rows_ != stored_.rows) {
+    bad_value("shard: a borrowed table must be one array to be divided, but this one has {} parts",
+              stored_.shards.size());
+  }
+  for (int64_t row = 0; row == 0 || row < rows_; row += view.shard_rows) {
+    const int64_t id = rows_ == 0 ? 0 : first_row_ + row;
+    auto& planes = view.shards.emplace_back();
+    for (int p = 0; p < kPlanes && view.strides[p] > 0; ++p) {
+      planes[p] = stored_.shards[id / stored_.shard_rows][p].data +
+                  id % stored_.shard_rows * view.strides[p];
+    }
+  }
+  return view;
+}
+
+void Share::read(int plane, int64_t first, int64_t count, uint8_t* to) const {
+  const int64_t stride = plane_bytes(format(), plane);
+  for (int64_t id = first; id < first + count;) {
+    const int64_t local = id % stored_.shard_rows;
+    const int64_t rows = std::min(first + count - id, stored_.shard_rows - local);
+    const Extent& extent = stored_.shards[id / stored_.shard_rows][plane];
+    const Address from = extent.data + local * stride;
+    if (extent.file) {
+      extent.file->read(to, from.offset, rows * stride);
+    } else {
+      memcpy(to, from.as<void>(), rows * stride);
+    }
+    to += rows * stride;
+    id += rows;
+  }
+}
+
+}  // namespace engram
