@@ -1,1 +1,2 @@
-engram_part(checkpoint USES core)
+find_package(nlohmann_json REQUIRED)
+engram_part(checkpoint USES core LINKS nlohmann_json::nlohmann_json)

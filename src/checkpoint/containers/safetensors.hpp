@@ -1,0 +1,16 @@
+#pragma once
+
+#include "checkpoint/containers/container.hpp"
+
+namespace engram {
+
+/// Adds the tensors of one file.
+void read_safetensors(const std::shared_ptr<const File>& file, Container& container);
+
+/// Adds the tensors that an index names, without opening their files.
+void read_safetensors_index(const File& index, Container& container);
+
+/// "BF16", "F8_E4M3", ...
+const char* safetensors_name_of(DType dtype);
+
+}  // namespace engram

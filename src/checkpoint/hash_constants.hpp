@@ -1,0 +1,21 @@
+// What the families' ways of deriving hash constants have in common.
+#pragma once
+
+#include "core/description.hpp"
+
+namespace engram {
+
+/// The sizes of a layer's heads: the primes from `base` on, after those of `position` earlier
+/// layers.
+std::vector<int64_t> prime_head_sizes(int64_t base, int64_t position, int32_t heads);
+
+/// Heads that follow each other from row 0.
+std::vector<int64_t> packed_head_offsets(const std::vector<int64_t>& sizes);
+
+/// Multipliers are 2r + 1 with r below this, so that no product with a token overflows.
+uint64_t multiplier_bound(int64_t vocab_size);
+
+/// The row after the heads' last. Sizes and offsets may be anything.
+int64_t rows_needed(const HashDescription& hash);
+
+}  // namespace engram

@@ -1,0 +1,91 @@
+#include "checkpoint/stored_tensor.hpp"
+
+#include "checkpoint/limits.hpp"
+#include "core/error.hpp"
+
+namespace engram {
+namespace {
+
+std::vector<int64_t> long_axes(const Shape& shape) {
+  std::vector<int64_t> sizes(shape.begin(), shape.end());
+  std::erase(sizes, 1);
+  return sizes;
+}
+
+void expect_count(const StoredTensor& tensor, int64_t count) {
+  if (tensor.shape.elements() == count) return;
+  bad_checkpoint("{} has the shape {}, but this layer needs {} elements", tensor.where(),
+                 tensor.shape.text(), count);
+}
+
+}  // namespace
+
+std::string StoredTensor::where() const {
+  return extent.file ? fmt::format("{}: {:.200}", extent.file->path(), name) : name;
+}
+
+Shape checked_shape(std::span<const int64_t> sizes, const std::string& where) {
+  if (std::ssize(sizes) > limits::kRank) {
+    bad_checkpoint("{} has {} axes, more than the limit of {}", where, sizes.size(), limits::kRank);
+  }
+  int64_t elements = 1;
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > limits::kElements / elements) {
+      bad_checkpoint("{} has the shape {}, but may have from 0 to {} elements", where,
+                     Shape(sizes).text(), limits::kElements);
+    }
+    elements *= std::max<int64_t>(size, 1);
+  }
+  return Shape(sizes);
+}
+
+void place_in_file(StoredTensor& tensor, const std::shared_ptr<const File>& file, int64_t offset,
+                   int64_t bytes) {
+  tensor.extent = {{const_cast<uint8_t*>(file->mapping()), offset}, file, nullptr};
+  if (offset < 0 || bytes < 0 || offset > file->size() || bytes > file->size() - offset) {
+    bad_checkpoint(
+        "{} has {} bytes from byte {}, but the file ends at {}: it is cut short or damaged",
+        tensor.where(), bytes, offset, file->size());
+  }
+}
+
+void expect_shape(const StoredTensor& tensor, const Shape& shape) {
+  if (long_axes(tensor.shape) == long_axes(shape)) return;
+  bad_checkpoint("{} has the shape {}, but this layer needs {}", tensor.where(),
+                 tensor.shape.text(), shape.text());
+}
+
+bool is_float(DType dtype) {
+  return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBf16;
+}
+
+std::vector<float> read_floats(const StoredTensor& tensor, int64_t count) {
+  if (!is_float(tensor.dtype) && tensor.dtype != DType::kF64) {
+    bad_checkpoint("{} has the type {}, but must be float32, bfloat16 or float16", tensor.where(),
+                   tensor.type);
+  }
+  expect_count(tensor, count);
+  std::vector<float> values(count);
+  for (int64_t i = 0; i < count; ++i) {
+    values[i] = tensor.dtype == DType::kF64
+                    ? static_cast<float>(load<double>(tensor.data() + 8 * i))
+                    : load_float(tensor.dtype, tensor.data(), i);
+  }
+  return values;
+}
+
+std::vector<int64_t> read_integers(const StoredTensor& tensor, int64_t count) {
+  const bool narrow = tensor.dtype == DType::kI32;
+  if (!narrow && tensor.dtype != DType::kI64 && tensor.dtype != DType::kU64) {
+    bad_checkpoint("{} has the type {}, but must be int64 or int32", tensor.where(), tensor.type);
+  }
+  expect_count(tensor, count);
+  std::vector<int64_t> values(count);
+  for (int64_t i = 0; i < count; ++i) {
+    values[i] =
+        narrow ? load<int32_t>(tensor.data() + 4 * i) : load<int64_t>(tensor.data() + 8 * i);
+  }
+  return values;
+}
+
+}  // namespace engram

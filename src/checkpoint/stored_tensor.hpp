@@ -1,0 +1,46 @@
+// A named array of a checkpoint, whatever container it came from.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/rows.hpp"
+
+namespace engram {
+
+/// Contiguous, at any alignment. If its type is known, all its bytes are there. The default one is
+/// absent.
+struct StoredTensor {
+  std::string name;
+  std::string type;            // as the container spells it
+  DType dtype = DType::kNone;  // none for blocks, and for a type that we do not know
+  int32_t gguf_type = -1;      // ggml's number, for blocks
+  Shape shape;                 // outermost axis first
+  Extent extent;
+
+  explicit operator bool() const { return !type.empty(); }
+  const uint8_t* data() const { return extent.data.as<const uint8_t>(); }
+
+  /// The file and the name, to begin a message with.
+  std::string where() const;
+};
+
+/// Throws for a shape past the limits. Sizes computed from the result cannot overflow.
+Shape checked_shape(std::span<const int64_t> sizes, const std::string& where);
+
+/// Places a tensor in a file, or throws if it would leave the file.
+void place_in_file(StoredTensor& tensor, const std::shared_ptr<const File>& file, int64_t offset,
+                   int64_t bytes);
+
+/// Throws unless the shape is this one. Axes of size 1 do not count.
+void expect_shape(const StoredTensor& tensor, const Shape& shape);
+
+bool is_float(DType dtype);
+
+/// For small tensors on the host, of `count` elements in any shape.
+std::vector<float> read_floats(const StoredTensor& tensor, int64_t count);
+std::vector<int64_t> read_integers(const StoredTensor& tensor, int64_t count);
+
+}  // namespace engram
