@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "backends/interface/operators.hpp"
 #include "core/memory.hpp"
 #include "ops/layer_plan.hpp"
 
@@ -111,6 +112,7 @@ class Backend : public Memory {
   virtual std::string name() const = 0;
 
   virtual std::unique_ptr<DeviceLayer> new_layer(const LayerSetup& setup) = 0;
+  virtual std::unique_ptr<Operators> new_operators() { return nullptr; }
   virtual std::unique_ptr<Lane> new_lane() = 0;
 
   /// Whether the queue's work is being recorded into a graph.
