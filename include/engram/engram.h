@@ -3,6 +3,7 @@
 #define ENGRAM_ENGRAM_H
 
 #include "engram/base.h"
+#include "engram/checkpoint.h"
 #include "engram/layer.h"
 #include "engram/state.h"
 
