@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/host/host_pass.hpp"
+#include "backends/reference/sum.hpp"
 #include "core/error.hpp"
 #include "core/threads.hpp"
 #include "math/gate.hpp"
@@ -16,14 +17,6 @@ struct Weights {
   std::vector<float> projection;  // [projected_width, embed_width]
   std::vector<float> bias;        // [projected_width]
 };
-
-/// Sums in double, so that its own rounding is small beside any other backend's.
-template <class Term>
-float sum(int64_t count, const Term& term) {
-  double total = 0;
-  for (int64_t i = 0; i < count; ++i) total += term(i);
-  return static_cast<float>(total);
-}
 
 class ReferencePass final : public HostPass {
  public:

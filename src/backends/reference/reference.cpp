@@ -2,6 +2,7 @@
 
 #include "backends/host/host_backend.hpp"
 #include "backends/reference/layer.hpp"
+#include "backends/reference/operators.hpp"
 
 namespace engram {
 namespace {
@@ -13,6 +14,8 @@ class ReferenceBackend final : public HostBackend {
   std::unique_ptr<DeviceLayer> new_layer(const LayerSetup& setup) override {
     return reference::new_layer(setup);
   }
+
+  std::unique_ptr<Operators> new_operators() override { return reference::new_operators(); }
 };
 
 }  // namespace
