@@ -1,0 +1,6 @@
+// FlashEngram for C++: the C interface with owning handles and exceptions.
+#pragma once
+
+#include "engram/engram.h"
+#include "engram/layer.hpp"
+#include "engram/tensor.hpp"

@@ -1,0 +1,4 @@
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+engram_part(runtime USES table reference)
+target_include_directories(engram_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

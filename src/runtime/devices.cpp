@@ -1,0 +1,54 @@
+#include "runtime/devices.hpp"
+
+#include <charconv>
+#include <map>
+
+#include "backends/reference/reference.hpp"
+#include "core/error.hpp"
+#include "core/fork.hpp"
+
+namespace engram {
+namespace {
+
+constexpr std::string_view kCudaPrefix = "cuda:";
+
+std::shared_ptr<Backend> make_cuda(std::string_view name) {
+  int index = 0;
+  const char* end = name.data() + name.size();
+  const auto [stop, error] = std::from_chars(name.data() + kCudaPrefix.size(), end, index);
+  if (error != std::errc() || stop != end || index < 0) {
+    bad_value("device: '{}' must end in a GPU's number, as in 'cuda:1'", name);
+  }
+  fail(ENGRAM_ERROR_DEVICE, "device: '{}' is missing: this library was built without CUDA", name);
+}
+
+std::shared_ptr<Backend> make_backend(std::string_view name) {
+  if (name == "reference") return make_reference_backend();
+  if (name.starts_with(kCudaPrefix)) return make_cuda(name);
+  bad_value("device: '{}' is unknown; use 'cpu', 'cuda', 'cuda:N', 'webgpu' or 'reference'", name);
+}
+
+}  // namespace
+
+std::vector<std::string> device_names() {
+  std::vector<std::string> names = {"reference"};
+  return names;
+}
+
+std::shared_ptr<Backend> backend_named(std::string_view name) {
+  if (name == "cuda") name = "cuda:0";
+  // Never destroyed: a GPU's driver may be gone by the time static objects are.
+  static auto* const backends = new std::map<std::string, std::shared_ptr<Backend>, std::less<>>;
+  {
+    const auto lock = brief_lock();
+    if (const auto found = backends->find(name); found != backends->end()) return found->second;
+  }
+  // Starting a device is slow, so it happens outside the lock. If two threads race, one's is kept.
+  const std::shared_ptr<Backend> made = make_backend(name);
+  const auto lock = brief_lock();
+  return backends->try_emplace(std::string(name), made).first->second;
+}
+
+std::string device_of(Place place) { return place.is_host() ? "cpu" : place.text(); }
+
+}  // namespace engram

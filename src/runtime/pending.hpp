@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/call.hpp"
+
+namespace engram {
+
+/// A call whose hash, fetch and projection run beside the caller's other work.
+class Pending {
+ public:
+  Pending(std::shared_ptr<Layer> layer, const BatchArgs& args, std::shared_ptr<State> state,
+          engram_stream stream);
+  ~Pending();
+  Pending(const Pending&) = delete;
+  Pending& operator=(const Pending&) = delete;
+
+  /// If the arguments are refused, the call stays pending.
+  void apply(const Layer& layer, const ActivationArgs& args, engram_stream stream);
+
+ private:
+  /// Changes when the host can see that the batch's token histories have.
+  uint64_t stamp() const;
+  void expect_slots_unwritten();
+
+  std::shared_ptr<Layer> layer_;
+  std::shared_ptr<State> state_;
+  std::optional<Call> call_;  // until it is applied
+  uint64_t state_clock_ = 0;
+  uint64_t stamp_ = 0;
+};
+
+}  // namespace engram

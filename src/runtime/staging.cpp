@@ -1,0 +1,100 @@
+#include "runtime/staging.hpp"
+
+#include "core/error.hpp"
+
+namespace engram {
+namespace {
+
+bool is_aligned(const Tensor& tensor) {
+  const bool by_handle = tensor.place.memory == ENGRAM_MEMORY_WEBGPU;
+  const intptr_t base = by_handle ? 0 : reinterpret_cast<intptr_t>(tensor.data.base);
+  return (base + tensor.data.offset) % bytes_of(tensor.dtype) == 0;
+}
+
+bool is_tidy(const Tensor& tensor) { return tensor.is_contiguous() && is_aligned(tensor); }
+
+Scratch& next_of(std::vector<Scratch>& buffers, size_t& used) {
+  if (used == buffers.size()) buffers.emplace_back();
+  return buffers[used++];
+}
+
+}  // namespace
+
+void Staging::clear() {
+  host_used_ = 0;
+  device_used_ = 0;
+  outputs_.clear();
+}
+
+bool Staging::is_usable(std::string_view name, const Tensor& tensor) const {
+  if (!tensor) return true;
+  if (tensor.place.is_host()) {
+    return tensor.elements() == 0 || (device_.place().is_host() && is_tidy(tensor));
+  }
+  if (tensor.place != device_.place()) {
+    bad_value("{}: the array is on {}, but this call runs on {}", name, tensor.place.text(),
+              device_.place().text());
+  }
+  if (!is_aligned(tensor)) {
+    bad_value("{}: the array does not start at a multiple of its {}-byte elements", name,
+              bytes_of(tensor.dtype));
+  }
+  return tensor.is_contiguous();
+}
+
+Tensor Staging::host_like(const Tensor& tensor) {
+  const Address data = next_of(host_buffers_, host_used_).reserve_host(tensor.bytes());
+  return Tensor::dense(data, tensor.dtype, tensor.shape);
+}
+
+Tensor Staging::device_like(const Tensor& tensor) {
+  const Address data = next_of(device_buffers_, device_used_).reserve(device_, tensor.bytes());
+  return Tensor::dense(data, tensor.dtype, tensor.shape, device_.place());
+}
+
+Tensor Staging::tidy(const Tensor& tensor) {
+  if (!tensor || !tensor.place.is_host() || is_tidy(tensor)) return tensor;
+  const Tensor copy = host_like(tensor);
+  copy_on_host(copy, tensor);
+  return copy;
+}
+
+Tensor Staging::input(std::string_view name, const Tensor& tensor, Queue queue) {
+  if (is_usable(name, tensor)) return tensor;
+  const Tensor copy = device_like(tensor);
+  if (tensor.place == device_.place()) {
+    device_.copy(copy, tensor, queue);
+  } else {
+    device_.upload(copy.data, tidy(tensor).data.as<void>(), tensor.bytes(), queue);
+  }
+  return copy;
+}
+
+Tensor Staging::output(std::string_view name, const Tensor& tensor) {
+  if (is_usable(name, tensor)) return tensor;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] == 0) {
+      bad_value("{}: axis {} has a stride of 0, so its {} results would share one place", name,
+                axis, tensor.shape[axis]);
+    }
+  }
+  outputs_.push_back({tensor, device_like(tensor)});
+  return outputs_.back().written;
+}
+
+void Staging::finish(Queue queue) {
+  for (const auto& [wanted, written] : outputs_) {
+    if (wanted.place == device_.place()) {
+      device_.copy(wanted, written, queue);
+    } else if (wanted.is_contiguous()) {
+      device_.download(wanted.data.as<void>(), written.data, wanted.bytes(), queue);
+    } else {
+      const Tensor copy = host_like(wanted);
+      device_.download(copy.data.as<void>(), written.data, wanted.bytes(), queue);
+      copy_on_host(wanted, copy);
+    }
+  }
+  outputs_.clear();
+}
+
+}  // namespace engram

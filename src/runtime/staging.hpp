@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "core/memory.hpp"
+
+namespace engram {
+
+/// Makes a call's arrays what kernels need: contiguous, aligned and in the device's memory. An
+/// array that is so already is passed on as it is, and an absent one stays absent. The copies'
+/// memory is kept for the next call.
+class Staging {
+ public:
+  explicit Staging(Memory& device) : device_(device) {}
+
+  /// Ends the life of all earlier results.
+  void clear();
+
+  /// A host array made contiguous, so that the host can check it; any other as it is.
+  Tensor tidy(const Tensor& tensor);
+
+  Tensor input(std::string_view name, const Tensor& tensor, Queue queue);
+
+  /// The array for the kernel to write, whole. Its contents reach `tensor` in finish().
+  Tensor output(std::string_view name, const Tensor& tensor);
+
+  /// Waits for the device only if an output is on the host.
+  void finish(Queue queue);
+
+ private:
+  struct Output {
+    Tensor wanted;
+    Tensor written;
+  };
+
+  bool is_usable(std::string_view name, const Tensor& tensor) const;
+  Tensor host_like(const Tensor& tensor);
+  Tensor device_like(const Tensor& tensor);
+
+  Memory& device_;
+  std::vector<Scratch> host_buffers_;
+  std::vector<Scratch> device_buffers_;
+  size_t host_used_ = 0;
+  size_t device_used_ = 0;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace engram
