@@ -24,7 +24,8 @@ StoredMatrix matrix_of(const MatrixParts& parts, int32_t width);
 StoredMatrix read_matrix(const Container& container, const std::string& stem, int64_t rows,
                          int32_t width);
 
-/// A table of at least `rows` rows: `stem`.weight, or its shards `stem`.shard_K or `stem`.shards.K.
+/// A table of at least `rows` rows: `stem`.weight, or its shards `stem`.shard_K, `stem`.shards.K or
+/// `stem`.K, of any sizes.
 StoredMatrix read_table(const Container& container, const std::string& stem, int64_t rows,
                         int32_t width);
 

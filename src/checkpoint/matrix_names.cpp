@@ -1,5 +1,4 @@
 #include <charconv>
-#include <numeric>
 #include <utility>
 
 #include "checkpoint/limits.hpp"
@@ -82,23 +81,17 @@ bool same_format(const RowFormat& a, const RowFormat& b) {
          a.scale_type == b.scale_type && a.scale == b.scale;
 }
 
-/// A row's shard is found by a division, so shards of unequal sizes are cut into equal pieces.
-StoredMatrix join(const std::vector<StoredMatrix>& shards, const std::string& where) {
-  StoredMatrix table{.format = shards[0].format, .shard_rows = shards[0].rows};
+StoredMatrix join(const std::vector<StoredMatrix>& shards) {
+  StoredMatrix table{.format = shards[0].format, .shard_rows = shards[0].shard_rows};
+  bool even = true;
   for (const StoredMatrix& shard : shards) {
-    if (&shard != &shards.back()) table.shard_rows = std::gcd(table.shard_rows, shard.rows);
+    if (shard.rows == 0) continue;
+    even = even && table.rows % table.shard_rows == 0 && shard.rows <= table.shard_rows;
     table.rows += std::min(shard.rows, limits::kElements - table.rows);
+    table.shards.push_back(shard.shards[0]);
+    table.shard_ends.push_back(table.rows);
   }
-  table.shard_rows = std::max<int64_t>(table.shard_rows, 1);
-  if (ceil_div(table.rows, table.shard_rows) > limits::kShards) {
-    bad_checkpoint("{}: the shards differ in size, but all except the last must be equal", where);
-  }
-  for (const StoredMatrix& shard : shards) {
-    for (int64_t row = 0; row < shard.rows; row += table.shard_rows) {
-      auto& piece = table.shards.emplace_back(shard.shards[0]);
-      for (int p = 0; p < kPlanes; ++p) piece[p].data.offset += row * plane_bytes(table.format, p);
-    }
-  }
+  if (even) table.shard_ends.clear();
   return table;
 }
 
@@ -116,9 +109,11 @@ StoredMatrix read_matrix(const Container& container, const std::string& stem, in
 
 StoredMatrix read_table(const Container& container, const std::string& stem, int64_t rows,
                         int32_t width) {
-  std::string prefix = stem + ".shards.";
-  if (count_shards(container, prefix) == 0) prefix = stem + ".shard_";
-  const int64_t count = count_shards(container, prefix);
+  std::string prefix;
+  int64_t count = 0;
+  for (const char* separator : {".shard_", ".shards.", "."}) {
+    if (count == 0) count = count_shards(container, prefix = stem + separator);
+  }
   std::vector<StoredMatrix> shards;
   for (int64_t k = 0; k < std::max<int64_t>(count, 1); ++k) {
     const std::string name = count == 0 ? stem : prefix + std::to_string(k);
@@ -133,7 +128,7 @@ StoredMatrix read_table(const Container& container, const std::string& stem, int
                      name_of(shards[0].format), shards[0].format.scale);
     }
   }
-  StoredMatrix table = join(shards, container.path + ": " + stem);
+  StoredMatrix table = join(shards);
   if (table.rows < rows) {
     bad_checkpoint("{}: the table {} has {} rows, but a head's range ends at {}{}", container.path,
                    stem, table.rows, rows,

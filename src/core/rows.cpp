@@ -1,5 +1,7 @@
 #include "core/rows.hpp"
 
+#include <algorithm>
+
 #include "core/error.hpp"
 
 namespace engram {
@@ -25,9 +27,20 @@ std::string name_of(const RowFormat& format) {
   return "unknown";
 }
 
+ShardSpot StoredMatrix::locate(int64_t index) const {
+  if (shard_ends.empty()) {
+    const int64_t local = index % shard_rows;
+    return {index / shard_rows, local, std::min(shard_rows - local, rows - index)};
+  }
+  const auto end = std::upper_bound(shard_ends.begin(), shard_ends.end(), index);
+  const int64_t first = end == shard_ends.begin() ? 0 : end[-1];
+  return {end - shard_ends.begin(), index - first, *end - index};
+}
+
 RowBytes StoredMatrix::row(int64_t index) const {
-  const auto& shard = shards[index / shard_rows];
-  const int64_t local = index % shard_rows;
+  const ShardSpot spot = locate(index);
+  const auto& shard = shards[spot.shard];
+  const int64_t local = spot.local;
   RowBytes bytes{};
   for (int p = 0; p < kPlanes; ++p) {
     const int64_t line = p == kCodes ? local : local / rows_per_scale;

@@ -20,7 +20,15 @@ struct Extent {
   Buffer owner;                      // null for a file, and for memory that the caller owns
 };
 
-/// A matrix in shards of `shard_rows` rows each; the last may be shorter.
+/// Where a row is among a matrix's shards.
+struct ShardSpot {
+  int64_t shard;
+  int64_t local;      // the row's number in its shard
+  int64_t rows_left;  // in the shard, this one included
+};
+
+/// A matrix in shards of `shard_rows` rows each, of which the last may be shorter, or in shards
+/// that end at `shard_ends`.
 struct StoredMatrix {
   RowFormat format;
   int64_t rows = 0;
@@ -28,8 +36,10 @@ struct StoredMatrix {
   int64_t rows_per_scale = 1;  // rows that share one row of the scale plane; 1 for a table
   Place place;                 // a borrowed table may be on a device; all else is on the host
   std::vector<std::array<Extent, kPlanes>> shards;
+  std::vector<int64_t> shard_ends;  // only for shards of unequal sizes, which are always in files
 
   int64_t bytes() const { return rows * row_bytes(format); }
+  ShardSpot locate(int64_t index) const;
 
   /// For a matrix on the host, while its checkpoint is being opened.
   RowBytes row(int64_t index) const;

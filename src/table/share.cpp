@@ -46,10 +46,10 @@ RowView Share::view(int64_t max_shard_bytes) const {
 void Share::read(int plane, int64_t first, int64_t count, uint8_t* to) const {
   const int64_t stride = plane_bytes(format(), plane);
   for (int64_t id = first; id < first + count;) {
-    const int64_t local = id % stored_.shard_rows;
-    const int64_t rows = std::min(first + count - id, stored_.shard_rows - local);
-    const Extent& extent = stored_.shards[id / stored_.shard_rows][plane];
-    const Address from = extent.data + local * stride;
+    const ShardSpot spot = stored_.locate(id);
+    const int64_t rows = std::min(first + count - id, spot.rows_left);
+    const Extent& extent = stored_.shards[spot.shard][plane];
+    const Address from = extent.data + spot.local * stride;
     if (extent.file) {
       extent.file->read(to, from.offset, rows * stride);
     } else {
