@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(FlashEngram VERSION 0.1.0 LANGUAGES C CXX)
 
 option(ENGRAM_TESTS "Build the C++ tests and examples" OFF)
+option(ENGRAM_PYTHON "Build the Python package" OFF)
 option(ENGRAM_WERROR "Treat warnings as errors" OFF)
 set(ENGRAM_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
@@ -33,6 +34,9 @@ find_package(fmt REQUIRED)
 
 include(cmake/Parts.cmake)
 add_subdirectory(src)
+if(ENGRAM_PYTHON)
+  add_subdirectory(bindings/python)
+endif()
 
 if(ENGRAM_TESTS)
   enable_testing()

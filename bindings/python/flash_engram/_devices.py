@@ -1,0 +1,22 @@
+"""Devices and threads."""
+
+from . import _native
+from ._arguments import integer
+
+
+def devices() -> list[str]:
+    """The names that can be given as `device` on this machine."""
+    return _native.devices().split(",")
+
+
+def set_num_threads(threads: int) -> None:
+    """Sets the CPU threads of operators, and of layers with no count of their own.
+
+    0 restores the default: as many as the process may use.
+    """
+    _native.set_num_threads(integer("threads", threads, bits=32))
+
+
+def get_num_threads() -> int:
+    """The count that `set_num_threads` stands at."""
+    return _native.get_num_threads()

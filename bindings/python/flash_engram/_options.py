@@ -1,0 +1,51 @@
+"""How a layer runs, wherever its weights come from."""
+
+from typing import Any
+
+from . import _native
+from ._arguments import device_name, dtype_name, integer, pair, text
+
+_NO_CACHE = -1
+
+
+def layer_options(
+    device: Any = "cpu",
+    dtype: Any = None,
+    table: str = "auto",
+    *,
+    projection: str = "default",
+    threads: int | None = None,
+    shard: tuple[int, int] | None = None,
+    cache_bytes: int | None = None,
+    shared_table: str | None = None,
+) -> _native.LayerOptions:
+    """The arguments of `Layer.load` as the C interface has them, where 0 is each one's default."""
+    rank, count = (0, 0) if shard is None else _shard(shard)
+    return _native.LayerOptions(
+        device_name(device),
+        text("table", table),
+        text("projection", projection),
+        0 if dtype is None else _native.dtype_code(dtype_name(dtype)),
+        0 if threads is None else integer("threads", threads, bits=32),
+        rank,
+        count,
+        0 if cache_bytes is None else _cache_bytes(cache_bytes),
+        "" if shared_table is None else text("shared_table", shared_table),
+    )
+
+
+def _shard(shard: tuple[int, int]) -> tuple[int, int]:
+    rank, count = (
+        integer("shard", part, bits=32) for part in pair("shard", shard, "(rank, count)")
+    )
+    if not 0 <= rank < count:
+        raise ValueError(
+            f"shard: the rank is {rank}, but must be from 0 to below the count {count}"
+        )
+    return rank, count
+
+
+def _cache_bytes(limit: int) -> int:
+    if integer("cache_bytes", limit) < 0:
+        raise ValueError(f"cache_bytes: {limit} is negative")
+    return int(limit) or _NO_CACHE

@@ -1,0 +1,205 @@
+// NumPy arrays are read here directly. All else becomes one of three forms in _arrays.export: a
+// NumPy array, a DLPack capsule, or a tuple of one of those, a type's name and a shape.
+#include "array.hpp"
+
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+
+#include "module.hpp"
+
+namespace engram::python {
+namespace {
+
+namespace dlpack = nb::dlpack;
+
+/// DLManagedTensorVersioned.
+struct VersionedTensor {
+  uint32_t major;
+  uint32_t minor;
+  void* context;
+  void (*deleter)(VersionedTensor*);
+  uint64_t flags;
+  dlpack::dltensor tensor;
+};
+constexpr uint64_t kReadOnlyOrCopied = 0b11;
+
+struct DLPackType {
+  dlpack::dtype_code code;
+  uint8_t bits;
+  engram_dtype dtype;
+};
+
+using enum dlpack::dtype_code;
+constexpr DLPackType kDLPackTypes[] = {
+    {Int, 64, ENGRAM_INT64},
+    {Int, 32, ENGRAM_INT32},
+    {Bfloat, 16, ENGRAM_BFLOAT16},
+    {Float, 32, ENGRAM_FLOAT32},
+    {Float, 16, ENGRAM_FLOAT16},
+    {Float, 64, ENGRAM_FLOAT64},
+    {Bool, 8, ENGRAM_BOOL},
+    {Int, 8, ENGRAM_INT8},
+    {Int, 16, ENGRAM_INT16},
+    {UInt, 8, ENGRAM_UINT8},
+    {UInt, 16, ENGRAM_UINT16},
+    {UInt, 32, ENGRAM_UINT32},
+    {UInt, 64, ENGRAM_UINT64},
+    {Float8_E4M3FN, 8, ENGRAM_FLOAT8_E4M3FN},
+    {Float8_E4M3FNUZ, 8, ENGRAM_FLOAT8_E4M3FNUZ},
+    {Float8_E5M2, 8, ENGRAM_FLOAT8_E5M2},
+    {Float8_E5M2FNUZ, 8, ENGRAM_FLOAT8_E5M2FNUZ},
+    {Float8_E8M0FNU, 8, ENGRAM_FLOAT8_E8M0},
+};
+
+template <typename... Values>
+[[noreturn]] void fail(PyObject* type, const char* format, Values... values) {
+  PyErr_Format(type, format, values...);
+  throw nb::python_error();
+}
+
+engram_dtype dtype_of(const char* name, dlpack::dtype type) {
+  for (const DLPackType& known : kDLPackTypes) {
+    if (type == dlpack::dtype{static_cast<uint8_t>(known.code), known.bits, 1}) return known.dtype;
+  }
+  fail(PyExc_TypeError, "%s: the DLPack type with code %d, %d bits and %d lanes is not supported",
+       name, type.code, type.bits, type.lanes);
+}
+
+engram_memory memory_of(const char* name, int32_t device_type) {
+  switch (device_type) {
+    case nb::device::cpu::value:
+    case nb::device::cuda_host::value:
+    case nb::device::rocm_host::value: return ENGRAM_MEMORY_HOST;
+    case nb::device::cuda::value:
+    case nb::device::cuda_managed::value: return ENGRAM_MEMORY_CUDA;
+    default:
+      fail(PyExc_ValueError, "%s: it is on DLPack device type %d, but must be on the host or CUDA",
+           name, device_type);
+  }
+}
+
+[[noreturn]] void fail_read_only(const char* name) {
+  fail(PyExc_ValueError, "%s: the array is read-only, but must be writable", name);
+}
+
+int32_t dtype_named(const char* name) {
+  int32_t dtype = 0;
+  check(engram_dtype_from_name(name, &dtype));
+  return dtype;
+}
+
+// Set once, while the module is imported.
+nb::handle numpy_array;
+nb::handle numpy_codes;  // {numpy.dtype: engram_dtype}
+nb::handle export_array;
+nb::handle dtype_attribute;
+
+nb::tuple describe(const char* name, nb::handle object) {
+  const Array array(name, object);
+  const engram_tensor* tensor = array.get();
+  if (tensor == nullptr)
+    fail(PyExc_TypeError, "%s: an array is required, but None was given", name);
+  nb::list shape;
+  for (int axis = 0; axis < tensor->rank; ++axis) shape.append(tensor->shape[axis]);
+  return nb::make_tuple(engram_dtype_name(tensor->dtype), nb::tuple(shape),
+                        tensor->memory == ENGRAM_MEMORY_CUDA ? tensor->device_index : -1);
+}
+
+void connect(nb::object array_type, nb::dict codes, nb::object exporter) {
+  numpy_array = array_type.release();
+  numpy_codes = codes.release();
+  export_array = exporter.release();
+  dtype_attribute = PyUnicode_InternFromString("dtype");
+}
+
+}  // namespace
+
+Array::Array(const char* name, nb::handle object, Stream stream, Use use) {
+  if (object.is_none()) return;
+  if (object.type().is(numpy_array) && view_numpy(name, object, use)) return;
+  const nb::object exported = export_array(name, object, stream, use == Use::kWrite);
+  if (!nb::isinstance<nb::tuple>(exported)) {
+    view_exported(name, exported, use);
+    return;
+  }
+  view_exported(name, nb::object(exported[0]), use);
+  tensor_.dtype = dtype_named(nb::cast<const char*>(exported[1]));
+  const nb::object shape = exported[2];
+  set_rank(name, nb::len(shape));
+  for (int axis = 0; axis < tensor_.rank; ++axis) shape_[axis] = nb::cast<int64_t>(shape[axis]);
+  tensor_.strides = nullptr;
+}
+
+void Array::view_exported(const char* name, nb::handle exported, Use use) {
+  if (PyCapsule_CheckExact(exported.ptr())) {
+    view_capsule(name, exported, use);
+  } else if (!view_numpy(name, exported, use)) {
+    fail(PyExc_ValueError, "%s: the array's elements are not aligned", name);
+  }
+}
+
+void Array::set_rank(const char* name, size_t rank) {
+  if (rank > kMaxRank) {
+    fail(PyExc_ValueError, "%s: %zu axes are more than the limit of %d", name, rank, kMaxRank);
+  }
+  tensor_.rank = static_cast<int32_t>(rank);
+  tensor_.shape = shape_.data();
+}
+
+bool Array::view_numpy(const char* name, nb::handle array, Use use) {
+  PyObject* code = PyDict_GetItem(numpy_codes.ptr(), nb::getattr(array, dtype_attribute).ptr());
+  if (code == nullptr) return false;
+
+  // Without a format, which NumPy cannot give for the types of ml_dtypes.
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_STRIDES) != 0) throw nb::python_error();
+  auto misfit = reinterpret_cast<intptr_t>(view.buf);
+  for (int axis = 0; axis < std::min(view.ndim, kMaxRank); ++axis) {
+    shape_[axis] = view.shape[axis];
+    strides_[axis] = view.strides[axis] / view.itemsize;
+    if (shape_[axis] > 1) misfit |= view.strides[axis];
+  }
+  const Py_buffer seen = view;
+  PyBuffer_Release(&view);
+
+  set_rank(name, seen.ndim);
+  if (use == Use::kWrite && seen.readonly != 0) fail_read_only(name);
+  if (seen.len > 0 && misfit % seen.itemsize != 0) return false;
+  tensor_.data = seen.buf;
+  tensor_.dtype = static_cast<int32_t>(PyLong_AsLong(code));
+  tensor_.strides = strides_.data();
+  owner_ = nb::borrow(array);
+  return true;
+}
+
+// The capsule is left unconsumed, so that its own destructor lets go of the array.
+void Array::view_capsule(const char* name, nb::handle capsule, Use use) {
+  const dlpack::dltensor* source = nullptr;
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
+    source = static_cast<dlpack::dltensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+  } else {
+    const auto* versioned =
+        static_cast<VersionedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
+    if (versioned == nullptr) throw nb::python_error();
+    if (use == Use::kWrite && (versioned->flags & kReadOnlyOrCopied) != 0) fail_read_only(name);
+    source = &versioned->tensor;
+  }
+  set_rank(name, source->ndim);
+  std::copy_n(source->shape, source->ndim, shape_.begin());
+  tensor_.strides = source->strides;
+  tensor_.data = source->data;
+  tensor_.byte_offset = static_cast<int64_t>(source->byte_offset);
+  tensor_.dtype = dtype_of(name, source->dtype);
+  tensor_.memory = memory_of(name, source->device.device_type);
+  tensor_.device_index = tensor_.memory == ENGRAM_MEMORY_CUDA ? source->device.device_id : 0;
+  owner_ = nb::borrow(capsule);
+}
+
+void bind_arrays(nb::module_& module) {
+  module.def("connect", &connect);
+  module.def("describe", &describe, nb::arg(), nb::arg().none());
+  module.def("dtype_code", &dtype_named);
+}
+
+}  // namespace engram::python

@@ -1,0 +1,37 @@
+#include "module.hpp"
+
+namespace engram::python {
+namespace {
+
+const char* devices() {
+  const char* names = nullptr;
+  run([&] { return engram_devices(&names); });
+  return names;
+}
+
+void set_num_threads(int32_t threads) {
+  run([&] { return engram_set_num_threads(threads); });
+}
+
+int32_t get_num_threads() {
+  int32_t threads = 0;
+  check(engram_get_num_threads(&threads));
+  return threads;
+}
+
+}  // namespace
+}  // namespace engram::python
+
+NB_MODULE(_native, module) {
+  using namespace engram::python;
+  // PyTorch and tracebacks keep layers alive past the interpreter's end, which harms nobody.
+  nb::set_leak_warnings(false);
+  module.def("version", &engram_version);
+  module.def("devices", &devices);
+  module.def("set_num_threads", &set_num_threads);
+  module.def("get_num_threads", &get_num_threads);
+  bind_arrays(module);
+  bind_options(module);
+  bind_layer(module);
+  bind_state(module);
+}

@@ -1,0 +1,13 @@
+// The parts of flash_engram._native.
+#pragma once
+
+#include "errors.hpp"
+
+namespace engram::python {
+
+void bind_arrays(nb::module_& module);
+void bind_options(nb::module_& module);
+void bind_layer(nb::module_& module);
+void bind_state(nb::module_& module);
+
+}  // namespace engram::python

@@ -1,0 +1,43 @@
+#include "options.hpp"
+
+#include <nanobind/stl/string.h>
+
+#include "module.hpp"
+
+namespace engram::python {
+
+int Progress::report(void* user, int64_t done, int64_t total) {
+  auto& self = *static_cast<Progress*>(user);
+  const nb::gil_scoped_acquire held;
+  try {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!self.callable_.is_none()) self.callable_(done, total);
+    return 0;
+  } catch (...) {
+    self.raised_ = std::current_exception();
+    return 1;
+  }
+}
+
+engram_layer_options LayerOptions::with(Progress& progress) const {
+  return {.struct_size = sizeof(engram_layer_options),
+          .device = device.c_str(),
+          .table = table.c_str(),
+          .projection = projection.c_str(),
+          .dtype = dtype,
+          .threads = threads,
+          .shard_rank = shard_rank,
+          .shard_count = shard_count,
+          .cache_bytes = cache_bytes,
+          .shared_table = shared_table.empty() ? nullptr : shared_table.c_str(),
+          .progress = &Progress::report,
+          .progress_user = &progress};
+}
+
+void bind_options(nb::module_& module) {
+  using std::string;
+  nb::class_<LayerOptions>(module, "LayerOptions")
+      .def(nb::init<string, string, string, int32_t, int32_t, int32_t, int32_t, int64_t, string>());
+}
+
+}  // namespace engram::python
