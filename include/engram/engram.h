@@ -5,6 +5,7 @@
 #include "engram/base.h"
 #include "engram/checkpoint.h"
 #include "engram/layer.h"
+#include "engram/ops.h"
 #include "engram/state.h"
 
 #endif

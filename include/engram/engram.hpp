@@ -3,4 +3,5 @@
 
 #include "engram/engram.h"
 #include "engram/layer.hpp"
+#include "engram/ops.hpp"
 #include "engram/tensor.hpp"

@@ -67,9 +67,10 @@ Plan<ConvOp> plan(const ConvArgs& args) {
   const Shape state = op.state_channels_last
                           ? Shape{sequences, op.history()}.plus(input.slice(2, input.rank()))
                           : Shape{sequences, op.channels, op.history()};
-  if (args.packed) expect_present(args.past_name(), args.past);
-  expect_dtype(args.past_name(), args.past, {op.dtype});
-  expect_shape(args.past_name(), args.past, state,
+  const char* past_name = conv_past_name(args.packed);
+  if (args.packed) expect_present(past_name, args.past);
+  expect_dtype(past_name, args.past, {op.dtype});
+  expect_shape(past_name, args.past, state,
                "(kernel size - 1) * dilation inputs of each sequence and channel");
 
   Results results{Result{"output", op.dtype, input},

@@ -139,6 +139,9 @@ void check_inputs(const GatherArgs& args) {
               args.indices.shape.text(), +Shape::kMaxRank);
   }
   expect_floats("scales", args.scales);
+  if (args.out_of_range != "zero" && args.out_of_range != "error") {
+    bad_value("out_of_range: '{}' is unknown; it must be 'zero' or 'error'", args.out_of_range);
+  }
 }
 
 }  // namespace

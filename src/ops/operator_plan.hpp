@@ -71,7 +71,7 @@ struct GatherArgs {
   int64_t quantize_axis = 0;
   int64_t block_size = 0;
   int64_t bits = 0;
-  bool out_of_range_is_error = false;
+  std::string_view out_of_range;  // "zero" or "error"
 };
 
 struct ConvArgs {
@@ -86,9 +86,9 @@ struct ConvArgs {
   int64_t dilation = 0;
   bool channels_last = false;         // dense
   int64_t state_update_capacity = 0;  // packed
-
-  const char* past_name() const { return packed ? "initial_state" : "past_state"; }
 };
+
+inline const char* conv_past_name(bool packed) { return packed ? "initial_state" : "past_state"; }
 
 Plan<HashOp> plan(const HashArgs& args);
 Plan<GateOp> plan(const GateArgs& args);

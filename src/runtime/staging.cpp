@@ -70,8 +70,15 @@ Tensor Staging::input(std::string_view name, const Tensor& tensor, Queue queue) 
   return copy;
 }
 
-Tensor Staging::output(std::string_view name, const Tensor& tensor) {
-  if (is_usable(name, tensor)) return tensor;
+Tensor Staging::to_host(std::string_view name, const Tensor& tensor, Queue queue) {
+  if (tensor.place.is_host()) return tidy(tensor);
+  const Tensor copy = host_like(tensor);
+  device_.download(copy.data.as<void>(), input(name, tensor, queue).data, tensor.bytes(), queue);
+  return copy;
+}
+
+Tensor Staging::output(std::string_view name, const Tensor& tensor, bool apart) {
+  if (is_usable(name, tensor) && !apart) return tensor;
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     if (tensor.shape[axis] > 1 && tensor.strides[axis] == 0) {
       bad_value("{}: axis {} has a stride of 0, so its {} results would share one place", name,

@@ -21,8 +21,15 @@ class Staging {
 
   Tensor input(std::string_view name, const Tensor& tensor, Queue queue);
 
-  /// The array for the kernel to write, whole. Its contents reach `tensor` in finish().
-  Tensor output(std::string_view name, const Tensor& tensor);
+  /// Like tidy(), but an array on the device is fetched too, which waits for it.
+  Tensor to_host(std::string_view name, const Tensor& tensor, Queue queue);
+
+  /// The array for the kernel to write, whole. Its contents reach `tensor` in finish(). With
+  /// `apart` it is never `tensor` itself, which the kernel can then read.
+  Tensor output(std::string_view name, const Tensor& tensor, bool apart = false);
+
+  /// An uninitialised contiguous host array of this shape and type.
+  Tensor host_like(const Tensor& tensor);
 
   /// Waits for the device only if an output is on the host.
   void finish(Queue queue);
@@ -34,7 +41,6 @@ class Staging {
   };
 
   bool is_usable(std::string_view name, const Tensor& tensor) const;
-  Tensor host_like(const Tensor& tensor);
   Tensor device_like(const Tensor& tensor);
 
   Memory& device_;

@@ -19,8 +19,9 @@ struct Workspace {
   Staging staging;
   ContentCheck check;
   Scratch scratch;
-  std::unique_ptr<Pass> pass;          // a layer's; made at the first use
-  std::unique_ptr<Gatherer> gatherer;  // likewise
+  std::unique_ptr<Pass> pass;            // a layer's; made at the first use
+  std::unique_ptr<Gatherer> gatherer;    // likewise
+  std::unique_ptr<Operators> operators;  // the operators' pool's; likewise
   std::unique_ptr<Lane> lane;
 };
 
