@@ -1,5 +1,6 @@
 #include "table/load.hpp"
 #include "table/placements.hpp"
+#include "table/room.hpp"
 
 namespace engram {
 namespace {
@@ -11,6 +12,7 @@ class DeviceTable final : public Table {
       view_ = share.view(device.max_buffer_bytes());
       return;
     }
+    expect_room(share.bytes(), device.free_bytes(), device.place().text() + " memory", options);
     const BlockLayout layout(share.format(), share.rows(), device.max_buffer_bytes());
     blocks_ = load_to_device(share, layout, device, options);
     layout.describe(view_, [&](int64_t block) { return address_of(blocks_[block]); });

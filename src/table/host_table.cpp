@@ -1,9 +1,13 @@
+#include <unistd.h>
+
 #include <atomic>
 
 #include "core/threads.hpp"
 #include "table/gatherer.hpp"
 #include "table/load.hpp"
 #include "table/placements.hpp"
+#include "table/room.hpp"
+#include "table/shared_copy.hpp"
 
 namespace engram {
 namespace {
@@ -56,6 +60,13 @@ class MemoryReader final : public RowReader {
   const RowView& from_;
 };
 
+Buffer private_copy(const Share& share, const TableOptions& options) {
+  expect_room(share.bytes(), available_host_bytes(), "host memory", options);
+  Buffer copy = allocate_host(BlockLayout(share.format(), share.rows()).bytes());
+  load_to_host(share, static_cast<uint8_t*>(copy.get()), options);
+  return copy;
+}
+
 class HostTable final : public GatheringTable {
  public:
   HostTable(const Share& share, Memory& device, const TableOptions& options)
@@ -65,8 +76,8 @@ class HostTable final : public GatheringTable {
       view_ = share.view(std::numeric_limits<int64_t>::max());
     } else {
       const BlockLayout layout(share.format(), share.rows());
-      copy_ = allocate_host(layout.bytes());
-      load_to_host(share, static_cast<uint8_t*>(copy_.get()), options);
+      copy_ = options.shared_name.empty() ? private_copy(share, options)
+                                          : shared_host_copy(share, options);
       layout.describe(view_, address_of(copy_));
       view_.first_row = share.first_row();
     }
@@ -86,6 +97,9 @@ class HostTable final : public GatheringTable {
   /// Pins exactly the rows. Memory that cannot be pinned still serves: every call then gathers.
   void map() {
     if (view_.shards.size() != 1 || view_.rows == 0) return;
+    // A borrowed array may be the mapping of a file that is larger than memory.
+    if (!copy_ && share().bytes() > sysconf(_SC_PHYS_PAGES) / 10 * 9 * sysconf(_SC_PAGESIZE))
+      return;
     RowView mapped = view_;
     std::array<Buffer, kPlanes> mappings;
     for (int p = 0; p < kPlanes && view_.strides[p] > 0; ++p) {

@@ -3,25 +3,29 @@
 #include <atomic>
 
 #include "core/threads.hpp"
+#include "table/room.hpp"
 
 namespace engram {
 namespace {
 
 /// Long enough for a disk's full speed, and short enough that an interruption is felt at once.
 constexpr int64_t kPieceBytes = 8 << 20;
+constexpr int64_t kBytesBetweenChecks = 128 << 20;
 
 /// A multiple of 4 rows, so that a piece begins at a whole word, as WebGPU's copies need.
 int64_t piece_rows(int64_t stride) { return round_up(ceil_div(kPieceBytes, stride), 4); }
 
 /// Reads one plane of consecutive rows on all threads. `report` runs on the caller's alone.
 void read_pieces(const Share& share, int plane, int64_t first, int64_t count, uint8_t* to,
-                 int threads, FunctionRef<void(int64_t)> report) {
+                 int threads, PreparePiece prepare, FunctionRef<void(int64_t)> report) {
   const int64_t stride = plane_bytes(share.format(), plane);
   const int64_t step = piece_rows(stride);
   std::atomic<int64_t> done = 0;
   parallel_for(threads, ceil_div(count, step), [&](int64_t piece, int worker) {
     const int64_t rows = std::min(step, count - piece * step);
-    share.read(plane, first + piece * step, rows, to + piece * step * stride);
+    uint8_t* start = to + piece * step * stride;
+    if (prepare != nullptr) prepare(start, rows * stride);
+    share.read(plane, first + piece * step, rows, start);
     done += rows * stride;
     if (worker == 0) report(done);
   });
@@ -29,14 +33,23 @@ void read_pieces(const Share& share, int plane, int64_t first, int64_t count, ui
 
 }  // namespace
 
-void load_to_host(const Share& share, uint8_t* to, const TableOptions& options) {
+void load_to_host(const Share& share, uint8_t* to, const TableOptions& options,
+                  PreparePiece prepare) {
   const BlockLayout layout(share.format(), share.rows());
   int64_t before = 0;
-  options.progress.report(0, share.bytes());
+  int64_t checked = 0;
+  const auto report = [&](int64_t done_in_plane) {
+    const int64_t done = before + done_in_plane;
+    options.progress.report(done, share.bytes());
+    if (done - checked < kBytesBetweenChecks) return;
+    checked = done;
+    expect_room(share.bytes() - done, available_host_bytes(), "host memory to finish loading",
+                options);
+  };
+  report(0);
   for (int p = 0; p < kPlanes && layout.stride(p) > 0; ++p) {
     read_pieces(share, p, share.first_row(), share.rows(), to + layout.plane_offset(0, p),
-                options.threads,
-                [&](int64_t done) { options.progress.report(before + done, share.bytes()); });
+                options.threads, prepare, report);
     before += share.rows() * layout.stride(p);
   }
   options.progress.report(share.bytes(), share.bytes());
@@ -61,7 +74,7 @@ std::vector<Buffer> load_to_device(const Share& share, const BlockLayout& layout
         const int64_t padded = round_up(rows * stride, 4);
         auto* stage = stages[0].reserve_pinned(device, padded).as<uint8_t>();
         read_pieces(share, p, share.first_row() + layout.first_row(b) + row, rows, stage, threads,
-                    [](int64_t) {});
+                    nullptr, [](int64_t) {});
         device.wait({});
         device.upload_pinned(address_of(blocks[b]) + layout.plane_offset(b, p) + row * stride,
                              stage, padded, {});

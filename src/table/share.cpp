@@ -20,6 +20,15 @@ bool Share::is_borrowed() const {
   return !codes.file && !codes.owner;
 }
 
+bool Share::is_in_files() const {
+  for (const auto& shard : stored_.shards) {
+    for (int p = 0; p < kPlanes; ++p) {
+      if (plane_bytes(format(), p) > 0 && !shard[p].file) return false;
+    }
+  }
+  return true;
+}
+
 RowView Share::view(int64_t max_shard_bytes) const {
   RowView view{format(), first_row_, rows_, stored_.shard_rows};
   for (int p = 0; p < kPlanes; ++p) view.strides[p] = plane_bytes(format(), p);

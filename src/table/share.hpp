@@ -19,6 +19,7 @@ class Share {
 
   /// Whether the rows are in memory that the caller owns, rather than in a checkpoint.
   bool is_borrowed() const;
+  bool is_in_files() const;
 
   /// The rows where they are stored, for a table that is in memory. The view of a table in
   /// several shards begins and ends with whole shards, so only a whole one has such a view.

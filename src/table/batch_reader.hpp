@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "core/file.hpp"
+
+struct io_uring;
+
+namespace engram {
+
+struct FileRead {
+  const File* file;
+  int64_t offset;
+  int64_t bytes;
+  uint8_t* to;
+};
+
+/// Does many small reads with many in flight: through io_uring, or by read-ahead where the kernel
+/// forbids that. Both go through the page cache. It serves one thread at a time.
+class BatchReader {
+ public:
+  /// Returns or throws only when no read is in flight. Overwrites `reads`.
+  void read(std::span<FileRead> reads);
+
+ private:
+  struct CloseRing {
+    void operator()(io_uring* ring) const;
+  };
+
+  void open_ring();
+
+  /// Marks each read that came whole by setting its size to 0.
+  void read_by_ring(std::span<FileRead> reads);
+
+  std::unique_ptr<io_uring, CloseRing> ring_;
+  int64_t generation_ = -1;  // the fork_generation() in which a ring was last asked for
+};
+
+}  // namespace engram

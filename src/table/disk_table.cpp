@@ -1,0 +1,182 @@
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "core/threads.hpp"
+#include "table/batch_reader.hpp"
+#include "table/gatherer.hpp"
+#include "table/layout.hpp"
+#include "table/placements.hpp"
+#include "table/room.hpp"
+#include "table/row_cache.hpp"
+
+namespace engram {
+namespace {
+
+constexpr int64_t kDefaultCacheBytes = 256 << 20;
+
+// The rows that one thread reads together: enough to be worth a thread, and to fill a disk's queue.
+constexpr int64_t kShortestPiece = 256;
+constexpr int64_t kLongestPiece = 4096;
+constexpr int kMostThreads = 16;
+constexpr int64_t kLookAhead = 8;
+
+class DiskReader final : public RowReader {
+ public:
+  DiskReader(const Share& share, RowCache& cache) : share_(share), cache_(cache) {}
+
+  void reserve(int64_t count) override {
+    seen_.reserve(2 * count);
+    distinct_.reserve(count);
+    repeats_.reserve(count);
+  }
+
+  TableStats read(IntArray ids, const RowView& to, int threads) override {
+    deduplicate(ids, to);
+    threads = static_cast<int>(
+        clamp(ceil_div(to.rows, kShortestPiece), 1, std::min(threads, kMostThreads)));
+    if (std::ssize(workers_) < threads) workers_.resize(threads);
+
+    const int64_t count = std::ssize(distinct_);
+    const int64_t piece = clamp(ceil_div(count, threads), kShortestPiece, kLongestPiece);
+    std::atomic<int64_t> misses = 0;
+    parallel_for(threads, ceil_div(count, piece), [&](int64_t task, int worker) {
+      const auto rows = std::span(distinct_).subspan(task * piece);
+      misses += fetch(rows.first(std::min(piece, std::ssize(rows))), to, workers_[worker]);
+    });
+    for (const Repeat& repeat : repeats_) copy_row(to, repeat.index, to.row(repeat.first));
+
+    const int64_t rows = count + std::ssize(repeats_);
+    return {.rows = rows, .hits = rows - misses, .bytes_read = misses * row_bytes(to.format)};
+  }
+
+ private:
+  struct Wanted {
+    int64_t id;
+    int64_t index;  // in the call
+  };
+  struct Repeat {
+    int64_t index;
+    int64_t first;  // the index that has the same id
+  };
+  struct Worker {
+    Worker() {
+      misses.reserve(kLongestPiece);
+      reads.reserve(kLongestPiece * kPlanes);
+    }
+
+    BatchReader reader;
+    std::vector<Wanted> misses;
+    std::vector<FileRead> reads;
+  };
+
+  /// Sorts the ids into distinct_ and repeats_, and zeroes the rows that the share does not hold.
+  void deduplicate(IntArray ids, const RowView& to) {
+    const int64_t buckets = 2 * to.rows;
+    seen_.assign(buckets, -1);
+    distinct_.clear();
+    repeats_.clear();
+    for (int64_t i = 0; i < to.rows; ++i) {
+      const int64_t id = ids[i];
+      if (!share_.holds(id)) {
+        zero_row(to, i);
+        continue;
+      }
+      int64_t at = scatter(id, buckets);
+      while (seen_[at] >= 0 && ids[seen_[at]] != id) at = at + 1 == buckets ? 0 : at + 1;
+      if (seen_[at] >= 0) {
+        repeats_.push_back({i, seen_[at]});
+      } else {
+        seen_[at] = i;
+        distinct_.push_back({id, i});
+      }
+    }
+  }
+
+  /// Gives the number of rows that the cache did not have.
+  int64_t fetch(std::span<const Wanted> rows, const RowView& to, Worker& worker) {
+    worker.misses.clear();
+    worker.reads.clear();
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      if (i + kLookAhead < std::ssize(rows)) cache_.prefetch(rows[i + kLookAhead].id);
+      if (cache_.find(rows[i].id, to, rows[i].index)) continue;
+      worker.misses.push_back(rows[i]);
+      plan_reads(rows[i], to, worker.reads);
+    }
+    worker.reader.read(worker.reads);
+    for (const Wanted& row : worker.misses) cache_.insert(row.id, to.row(row.index));
+    return std::ssize(worker.misses);
+  }
+
+  void plan_reads(const Wanted& row, const RowView& to, std::vector<FileRead>& reads) const {
+    const StoredMatrix& stored = share_.stored();
+    const auto& shard = stored.shards[row.id / stored.shard_rows];
+    const RowBytes target = to.row(row.index);
+    for (int p = 0; p < kPlanes && to.strides[p] > 0; ++p) {
+      auto* bytes = const_cast<uint8_t*>(target.plane[p]);
+      if (shard[p].file) {
+        const int64_t offset = shard[p].data.offset + row.id % stored.shard_rows * to.strides[p];
+        reads.push_back({shard[p].file.get(), offset, to.strides[p], bytes});
+      } else {
+        share_.read(p, row.id, 1, bytes);
+      }
+    }
+  }
+
+  const Share& share_;
+  RowCache& cache_;
+  std::vector<int64_t> seen_;  // a hash table of indices into the call's ids
+  std::vector<Wanted> distinct_;
+  std::vector<Repeat> repeats_;
+  std::vector<Worker> workers_;
+};
+
+int64_t cache_size(const Share& share, const TableOptions& options) {
+  const int64_t useful = RowCache::useful_bytes(share.format(), share.rows());
+  const int64_t available = available_host_bytes();
+  if (options.cache_bytes == 0) return std::min({kDefaultCacheBytes, useful, available / 4});
+  const int64_t bytes = clamp(options.cache_bytes, 0, useful);
+  if (bytes > available) {
+    fail(ENGRAM_ERROR_MEMORY, "cache_bytes: {} is more than the {} bytes of host memory available",
+         options.cache_bytes, available);
+  }
+  return bytes;
+}
+
+class DiskTable final : public GatheringTable {
+ public:
+  DiskTable(const Share& share, Memory& device, const TableOptions& options)
+      : GatheringTable(share, device), cache_(share.format(), cache_size(share, options)) {
+    // Rows are scattered, so the pages after one would be read for nothing.
+    for (const auto& shard : share.stored().shards) {
+      for (const Extent& extent : shard) {
+        if (extent.file) posix_fadvise(extent.file->descriptor(), 0, 0, POSIX_FADV_RANDOM);
+      }
+    }
+  }
+
+  const char* placement() const override { return "disk"; }
+  const RowView* in_place(int64_t /*count*/) const override { return nullptr; }
+  bool can_fail() const override { return true; }
+
+  std::unique_ptr<RowReader> new_reader() override {
+    return std::make_unique<DiskReader>(share(), cache_);
+  }
+
+  TableStats stats() const override {
+    TableStats stats = GatheringTable::stats();
+    stats.cached_bytes = cache_.cached_bytes();
+    return stats;
+  }
+
+ private:
+  RowCache cache_;
+};
+
+}  // namespace
+
+std::unique_ptr<Table> disk_table(const Share& share, Memory& device, const TableOptions& options) {
+  return std::make_unique<DiskTable>(share, device, options);
+}
+
+}  // namespace engram

@@ -1,0 +1,109 @@
+#include "table/row_cache.hpp"
+
+#include <sched.h>
+
+#include <memory>
+#include <mutex>
+
+#include "table/layout.hpp"
+
+namespace engram {
+namespace {
+
+constexpr int kWays = 7;
+constexpr int64_t kSetBytes = 64;
+
+}  // namespace
+
+/// One cache line. A new row replaces the least used one, so a long prompt of rows that never come
+/// again churns only rows of its own kind. Counts fade, so that what was hot once can leave.
+struct alignas(kSetBytes) RowCache::Set {
+  static constexpr uint64_t kMostUses = 3;
+  static constexpr int kInsertsToFade = 32;
+  static constexpr int kTries = 100;
+
+  std::atomic<bool> busy = false;
+  uint8_t hand = 0;
+  uint8_t inserts = 0;
+  std::array<uint64_t, kWays> entries{};  // 0, or 4 * (id + 1) + uses
+
+  static uint64_t entry_for(int64_t id) { return static_cast<uint64_t>(id + 1) << 2; }
+  uint64_t uses(int way) const { return entries[way] & kMostUses; }
+
+  bool try_lock() {
+    for (int i = 0; i < kTries; ++i) {
+      if (!busy.exchange(true, std::memory_order_acquire)) return true;
+      sched_yield();
+    }
+    return false;
+  }
+  void unlock() { busy.store(false, std::memory_order_release); }
+
+  int way_of(int64_t id) const {
+    for (int way = 0; way < kWays; ++way) {
+      if (entries[way] - uses(way) == entry_for(id)) return way;
+    }
+    return -1;
+  }
+
+  /// Among equals the hand goes round, so empty ways fill first and then the oldest goes.
+  int next_victim() {
+    if (++inserts % kInsertsToFade == 0) {
+      for (int way = 0; way < kWays; ++way) entries[way] -= uses(way) > 0 ? 1 : 0;
+    }
+    int victim = hand;
+    for (int step = 1; step < kWays; ++step) {
+      const int way = (hand + step) % kWays;
+      if (uses(way) < uses(victim)) victim = way;
+    }
+    hand = (victim + 1) % kWays;
+    return victim;
+  }
+};
+
+RowCache::RowCache(const RowFormat& format, int64_t bytes)
+    : set_count_(std::max<int64_t>(0, bytes - kPlanes * BlockLayout::kAlignment) /
+                 (kSetBytes + kWays * row_bytes(format))),
+      sets_(allocate_host(set_count_ * kSetBytes)) {
+  static_assert(sizeof(Set) == kSetBytes);
+  std::uninitialized_default_construct_n(static_cast<Set*>(sets_.get()), set_count_);
+  const BlockLayout layout(format, set_count_ * kWays);
+  storage_ = allocate_host(layout.bytes());
+  layout.describe(rows_, address_of(storage_));
+}
+
+// Sets fill unevenly. At a quarter full on average, few overflow.
+int64_t RowCache::useful_bytes(const RowFormat& format, int64_t rows) {
+  return (4 * rows / kWays + 1) * (kSetBytes + kWays * row_bytes(format)) +
+         kPlanes * BlockLayout::kAlignment;
+}
+
+RowCache::Set& RowCache::set(int64_t index) const { return static_cast<Set*>(sets_.get())[index]; }
+
+void RowCache::prefetch(int64_t id) const {
+  if (set_count_ > 0) __builtin_prefetch(&set(set_of(id)), 1);
+}
+
+bool RowCache::find(int64_t id, const RowView& to, int64_t index) {
+  if (set_count_ == 0) return false;
+  const int64_t at = set_of(id);
+  const std::unique_lock lock(set(at), std::try_to_lock);
+  const int way = lock ? set(at).way_of(id) : -1;
+  if (way < 0) return false;
+  if (set(at).uses(way) < Set::kMostUses) ++set(at).entries[way];
+  copy_row(to, index, rows_.row(way * set_count_ + at));
+  return true;
+}
+
+void RowCache::insert(int64_t id, const RowBytes& row) {
+  if (set_count_ == 0) return;
+  const int64_t at = set_of(id);
+  const std::unique_lock lock(set(at), std::try_to_lock);
+  if (!lock || set(at).way_of(id) >= 0) return;
+  const int way = set(at).next_victim();
+  if (set(at).entries[way] == 0) filled_.fetch_add(1, std::memory_order_relaxed);
+  set(at).entries[way] = Set::entry_for(id);
+  copy_row(rows_, way * set_count_ + at, row);
+}
+
+}  // namespace engram
