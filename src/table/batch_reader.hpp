@@ -20,6 +20,8 @@ struct FileRead {
 /// forbids that. Both go through the page cache. It serves one thread at a time.
 class BatchReader {
  public:
+  BatchReader() { open_ring(); }
+
   /// Returns or throws only when no read is in flight. Overwrites `reads`.
   void read(std::span<FileRead> reads);
 

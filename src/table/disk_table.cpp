@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/fork.hpp"
 #include "core/threads.hpp"
 #include "table/batch_reader.hpp"
 #include "table/gatherer.hpp"
@@ -21,9 +22,54 @@ constexpr int64_t kLongestPiece = 4096;
 constexpr int kMostThreads = 16;
 constexpr int64_t kLookAhead = 8;
 
+struct Wanted {
+  int64_t id;
+  int64_t index;  // in the call
+};
+
+/// What one thread needs for one piece.
+struct Worker {
+  Worker() {
+    misses.reserve(kLongestPiece);
+    reads.reserve(kLongestPiece * kPlanes);
+  }
+
+  BatchReader reader;
+  std::vector<Wanted> misses;
+  std::vector<FileRead> reads;
+};
+
+/// Each worker holds a file descriptor, so all calls and captured graphs draw on one pool.
+class WorkerPool {
+ public:
+  explicit WorkerPool(int count) {
+    for (int i = 0; i < count; ++i) give(std::make_unique<Worker>());
+  }
+
+  std::unique_ptr<Worker> take() {
+    auto lock = brief_lock();
+    if (idle_.empty()) {
+      lock.unlock();
+      return std::make_unique<Worker>();
+    }
+    std::unique_ptr<Worker> worker = std::move(idle_.back());
+    idle_.pop_back();
+    return worker;
+  }
+
+  void give(std::unique_ptr<Worker> worker) {
+    const auto lock = brief_lock();
+    idle_.push_back(std::move(worker));
+  }
+
+ private:
+  std::vector<std::unique_ptr<Worker>> idle_;
+};
+
 class DiskReader final : public RowReader {
  public:
-  DiskReader(const Share& share, RowCache& cache) : share_(share), cache_(cache) {}
+  DiskReader(const Share& share, RowCache& cache, WorkerPool& workers)
+      : share_(share), cache_(cache), workers_(workers) {}
 
   void reserve(int64_t count) override {
     seen_.reserve(2 * count);
@@ -33,16 +79,15 @@ class DiskReader final : public RowReader {
 
   TableStats read(IntArray ids, const RowView& to, int threads) override {
     deduplicate(ids, to);
-    threads = static_cast<int>(
-        clamp(ceil_div(to.rows, kShortestPiece), 1, std::min(threads, kMostThreads)));
-    if (std::ssize(workers_) < threads) workers_.resize(threads);
-
+    threads = std::min(threads, kMostThreads);
     const int64_t count = std::ssize(distinct_);
     const int64_t piece = clamp(ceil_div(count, threads), kShortestPiece, kLongestPiece);
     std::atomic<int64_t> misses = 0;
-    parallel_for(threads, ceil_div(count, piece), [&](int64_t task, int worker) {
+    parallel_for(threads, ceil_div(count, piece), [&](int64_t task, int /*thread*/) {
       const auto rows = std::span(distinct_).subspan(task * piece);
-      misses += fetch(rows.first(std::min(piece, std::ssize(rows))), to, workers_[worker]);
+      std::unique_ptr<Worker> worker = workers_.take();
+      misses += fetch(rows.first(std::min(piece, std::ssize(rows))), to, *worker);
+      workers_.give(std::move(worker));
     });
     for (const Repeat& repeat : repeats_) copy_row(to, repeat.index, to.row(repeat.first));
 
@@ -51,23 +96,9 @@ class DiskReader final : public RowReader {
   }
 
  private:
-  struct Wanted {
-    int64_t id;
-    int64_t index;  // in the call
-  };
   struct Repeat {
     int64_t index;
     int64_t first;  // the index that has the same id
-  };
-  struct Worker {
-    Worker() {
-      misses.reserve(kLongestPiece);
-      reads.reserve(kLongestPiece * kPlanes);
-    }
-
-    BatchReader reader;
-    std::vector<Wanted> misses;
-    std::vector<FileRead> reads;
   };
 
   /// Sorts the ids into distinct_ and repeats_, and zeroes the rows that the share does not hold.
@@ -125,10 +156,10 @@ class DiskReader final : public RowReader {
 
   const Share& share_;
   RowCache& cache_;
+  WorkerPool& workers_;
   std::vector<int64_t> seen_;  // a hash table of indices into the call's ids
   std::vector<Wanted> distinct_;
   std::vector<Repeat> repeats_;
-  std::vector<Worker> workers_;
 };
 
 int64_t cache_size(const Share& share, const TableOptions& options) {
@@ -146,7 +177,9 @@ int64_t cache_size(const Share& share, const TableOptions& options) {
 class DiskTable final : public GatheringTable {
  public:
   DiskTable(const Share& share, Memory& device, const TableOptions& options)
-      : GatheringTable(share, device), cache_(share.format(), cache_size(share, options)) {
+      : GatheringTable(share, device),
+        cache_(share.format(), cache_size(share, options)),
+        workers_(std::min(options.threads, kMostThreads)) {
     // Rows are scattered, so the pages after one would be read for nothing.
     for (const auto& shard : share.stored().shards) {
       for (const Extent& extent : shard) {
@@ -160,7 +193,7 @@ class DiskTable final : public GatheringTable {
   bool can_fail() const override { return true; }
 
   std::unique_ptr<RowReader> new_reader() override {
-    return std::make_unique<DiskReader>(share(), cache_);
+    return std::make_unique<DiskReader>(share(), cache_, workers_);
   }
 
   TableStats stats() const override {
@@ -171,6 +204,7 @@ class DiskTable final : public GatheringTable {
 
  private:
   RowCache cache_;
+  WorkerPool workers_;
 };
 
 }  // namespace

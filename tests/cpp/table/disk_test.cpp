@@ -1,0 +1,133 @@
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <atomic>
+#include <numeric>
+#include <thread>
+
+#include "fixtures.hpp"
+
+namespace engram {
+namespace {
+
+TableOptions on_disk(int64_t cache_bytes) {
+  return {.placement = "disk", .cache_bytes = cache_bytes};
+}
+
+std::vector<int64_t> ids_from(int64_t first, int64_t count) {
+  std::vector<int64_t> ids(count);
+  std::iota(ids.begin(), ids.end(), first);
+  return ids;
+}
+
+/// Makes one system call fail in this thread, as a container's profile does.
+bool forbid(uint32_t call) {
+  std::array<sock_filter, 4> filter = {{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+                                        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+                                        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+                                        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog program{filter.size(), filter.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+TEST(Disk, ReadsEachRowOfABatchOnce) {
+  const TestTable source(kAffine, 1000, 96);
+  TestDevice device;
+  const auto table = open_table(source.stored, device, on_disk(-1));
+  EXPECT_EQ(wrong_rows(*table, {5, 9, 5, -1, 5, 9, 700}), 0);
+  const TableStats stats = table->stats();
+  EXPECT_EQ(stats.rows, 6);
+  EXPECT_EQ(stats.hits, 3);
+  EXPECT_EQ(stats.bytes_read, 3 * 35);
+  EXPECT_EQ(stats.cached_bytes, 0);
+}
+
+TEST(Disk, HotRowsOutlastAScanOfFourTimesTheCacheAndThenMakeWay) {
+  const TestTable source(kAffine, 20'000, 20'000);
+  TestDevice device;
+  const auto table = open_table(source.stored, device, on_disk(40'000));
+  const auto hits_of = [&](const std::vector<int64_t>& ids) {
+    const int64_t before = table->stats().hits;
+    EXPECT_EQ(wrong_rows(*table, ids), 0);
+    return table->stats().hits - before;
+  };
+  for (int i = 0; i < 4; ++i) EXPECT_EQ(hits_of(ids_from(0, 200)), i == 0 ? 0 : 200);
+  EXPECT_EQ(hits_of(ids_from(200, 4600)), 0);
+  EXPECT_EQ(hits_of(ids_from(0, 200)), 200);
+  hits_of(ids_from(4800, 15'200));
+  EXPECT_EQ(hits_of(ids_from(0, 200)), 0);
+  EXPECT_GT(table->stats().cached_bytes, 30'000);
+  EXPECT_LE(table->stats().cached_bytes, 40'000);
+}
+
+TEST(Disk, WorksWhereIoUringIsForbidden) {
+  const TestTable source(kAffine, 5000, 96);
+  for (const uint32_t call : {SYS_io_uring_setup, SYS_io_uring_enter}) {
+    const int code = exit_code_of(start_child([&] {
+      if (!forbid(call)) return 77;
+      TestDevice device;
+      const auto table = open_table(source.stored, device, on_disk(-1));
+      auto ids = random_ids(3000, 5000);
+      const auto gatherer = table->new_gatherer();
+      return wrong_rows(*table, gatherer->gather(as_array(ids), 3000, {}), ids) == 0 ? 0 : 1;
+    }));
+    if (code == 77) GTEST_SKIP() << "this kernel has no seccomp";
+    EXPECT_EQ(code, 0);
+  }
+}
+
+TEST(Disk, AFileCutShortIsAnErrorAndWhatIsLeftStillServes) {
+  for (const auto memory : {ENGRAM_MEMORY_HOST, ENGRAM_MEMORY_WEBGPU}) {
+    const TestTable source(kFp8, 1000, 1000);
+    TestDevice device(memory);
+    const auto table = open_table(source.stored, device, on_disk(0));
+    ASSERT_EQ(ftruncate(source.descriptor, 500 * 160 + 80), 0);
+    for (const auto& ids : {ids_from(0, 1000), ids_from(500, 1), ids_from(500, 1)}) {
+      EXPECT_CONTAINS(error_of(ENGRAM_ERROR_CHECKPOINT, [&] { wrong_rows(*table, ids); }),
+                      "cut short");
+    }
+    EXPECT_EQ(wrong_rows(*table, ids_from(0, 500)), 0);
+  }
+}
+
+TEST(Disk, AQueuedReadThatFailsFlagsItsCallAndIsReportedOnce) {
+  const TestTable source(kFp8, 1000, 1000);
+  TestDevice device(ENGRAM_MEMORY_CUDA);
+  const auto table = open_table(source.stored, device, on_disk(0));
+  ASSERT_EQ(ftruncate(source.descriptor, 1000), 0);
+  const auto gatherer = table->new_gatherer();
+  for (const int64_t id : {900, 2}) {
+    std::vector<int64_t> ids = {id};
+    EXPECT_EQ(*gatherer->gather(as_array(ids), 1, {}).failed.as<uint32_t>(), id == 900 ? 1U : 0U);
+  }
+  EXPECT_CONTAINS(error_of(ENGRAM_ERROR_CHECKPOINT, [&] { table->check(); }), "cut short");
+  EXPECT_NO_THROW(table->check());
+}
+
+TEST(Disk, ServesThreadsThatFightOverASmallCacheAndChildrenForkedMeanwhile) {
+  const TestTable source(kAffine, 2000, 96);
+  TestDevice device;
+  const auto table = open_table(source.stored, device, on_disk(5000));
+  std::atomic<int64_t> wrong = 0;
+  std::vector<std::jthread> threads(3);
+  for (unsigned t = 0; t < threads.size(); ++t) {
+    threads[t] = std::jthread([&, t] {
+      for (unsigned i = 0; i < 20; ++i) wrong += wrong_rows(*table, random_ids(600, 2000, t + i));
+    });
+  }
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  threads.clear();  // a child could find the sanitizer's own allocator locked
+#endif
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_EQ(exit_code_of(start_child([&] { return wrong_rows(*table, ids_from(0, 200)) != 0; })),
+              0);
+  }
+  threads.clear();
+  EXPECT_EQ(wrong, 0);
+}
+
+}  // namespace
+}  // namespace engram
