@@ -60,7 +60,7 @@ void validate(const LayerShape& shape, engram_status status) {
   check.range("the number of heads for each n-gram size", shape.heads_per_order, 1, 1024);
   check.range("the table's row width", shape.row_width, 1, 1 << 20);
   check.range("the width of a token's rows together", shape.embed_width(), 1, 1 << 20);
-  check.range("the convolution's kernel size", shape.conv_kernel, 0, 64);
+  check.range("the convolution's kernel size", shape.conv_kernel, 0, kMaxConvKernel);
   check.range("the convolution's dilation", shape.dilation, 1, 64);
 }
 

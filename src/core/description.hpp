@@ -9,6 +9,8 @@
 
 namespace engram {
 
+constexpr int32_t kMaxConvKernel = 64;
+
 struct LayerShape {
   int32_t streams = 0;          // C
   int32_t width = 0;            // D

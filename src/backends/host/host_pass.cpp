@@ -57,14 +57,18 @@ void HostPass::write_slot(const Batch& batch, const Sequence& sequence, const Co
   store(target, layout.advanced(sequence.header, count));
 }
 
-void HostPass::commit(const Batch& batch, const Sequence& sequence,
-                      const ConvInputs& inputs) const {
+void HostPass::commit(const Batch& batch, const Sequence& sequence, const ConvInputs& inputs,
+                      int64_t range_begin, int64_t range_end) const {
   if (!batch.state) return;
+  const auto write_cut = [&](int64_t count, int64_t slot) {
+    const int64_t token = sequence.begin + std::max<int64_t>(count - 1, 0);
+    if (token < range_begin || token >= range_end) return;
+    write_slot(batch, sequence, inputs, count, batch.state.slot(slot));
+  };
   if (const int64_t slot = snapshot_slot(batch, sequence); slot >= 0) {
-    write_slot(batch, sequence, inputs, batch.snapshot_offsets[sequence.index],
-               batch.state.slot(slot));
+    write_cut(batch.snapshot_offsets[sequence.index], slot);
   }
-  write_slot(batch, sequence, inputs, sequence.length(), batch.state.slot(sequence.slot));
+  write_cut(sequence.length(), sequence.slot);
 }
 
 void HostPass::reset(const SlotEdit& edit, Queue /*queue*/) {

@@ -30,7 +30,10 @@ class HostPass : public Pass {
 
   /// Writes a live sequence's snapshot and then its slot. Its history is gone afterwards, so this
   /// comes after every read of it. `inputs` has the last layout.length tokens before each cut.
-  void commit(const Batch& batch, const Sequence& sequence, const ConvInputs& inputs) const;
+  /// A pass that works in ranges of tokens gives each in turn: a cut is written with the range that
+  /// has the token before it, and a cut at the start with the first token's.
+  void commit(const Batch& batch, const Sequence& sequence, const ConvInputs& inputs,
+              int64_t range_begin = 0, int64_t range_end = kMaxTokens) const;
 
  private:
   void write_slot(const Batch& batch, const Sequence& sequence, const ConvInputs& inputs,
