@@ -1,4 +1,4 @@
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-engram_part(runtime USES table reference)
+engram_part(runtime USES table reference cpu)
 target_include_directories(engram_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

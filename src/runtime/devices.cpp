@@ -3,6 +3,7 @@
 #include <charconv>
 #include <map>
 
+#include "backends/cpu/cpu.hpp"
 #include "backends/reference/reference.hpp"
 #include "core/error.hpp"
 #include "core/fork.hpp"
@@ -23,6 +24,7 @@ std::shared_ptr<Backend> make_cuda(std::string_view name) {
 }
 
 std::shared_ptr<Backend> make_backend(std::string_view name) {
+  if (name == "cpu") return make_cpu_backend();
   if (name == "reference") return make_reference_backend();
   if (name.starts_with(kCudaPrefix)) return make_cuda(name);
   bad_value("device: '{}' is unknown; use 'cpu', 'cuda', 'cuda:N', 'webgpu' or 'reference'", name);
@@ -31,7 +33,7 @@ std::shared_ptr<Backend> make_backend(std::string_view name) {
 }  // namespace
 
 std::vector<std::string> device_names() {
-  std::vector<std::string> names = {"reference"};
+  std::vector<std::string> names = {"cpu", "reference"};
   return names;
 }
 

@@ -1,0 +1,176 @@
+// The fused layer. A call goes through its tokens range by range: fetch, project, add the memory
+// term, write the slots. In one call the keys are summed as they leave the product, so the scratch
+// is that of one range, and no key reaches memory.
+#include "backends/cpu/layer.hpp"
+
+#include "backends/cpu/fetch.hpp"
+#include "backends/cpu/memory_term.hpp"
+#include "core/threads.hpp"
+
+namespace engram::cpu {
+namespace {
+
+// Enough for the threads to wait little for each other between the stages, and few enough for the
+// range's hidden state to be still in cache when it is read again.
+constexpr int64_t kRangeTokens = 768;
+
+constexpr int64_t kFetchTokens = 8;  // in one task
+
+/// Of even sizes, since a short last range would read all the weights for little.
+template <class Body>
+void for_each_range(int64_t tokens, const Body& body) {
+  const int64_t size = round_up(ceil_div(tokens, ceil_div(tokens, kRangeTokens)), 32);
+  for (int64_t begin = 0; begin < tokens; begin += size) {
+    body(TokenRange{begin, std::min(tokens, begin + size)});
+  }
+}
+
+class CpuPass final : public HostPass {
+ public:
+  CpuPass(Isa isa, const LayerConstants& layer, const Projection& projection)
+      : HostPass(layer),
+        isa_(isa),
+        shape_(layer.shape),
+        projector_(isa, layer, projection),
+        term_(isa, layer) {}
+
+  void reserve(int64_t tokens, int64_t /*sequences*/, Queue queue) override {
+    reserve_ranges(tokens, tokens, queue.threads);
+    keys_.reserve_host(bytes_of(DType::kF32, tokens * shape_.channels()));
+  }
+
+  void lookup(const RowRequest& request, int64_t count, Address out, Queue queue) override {
+    row_buffers_.reserve(queue.threads, shape_.row_width);
+    const int64_t piece = std::max<int64_t>(128, ceil_div(count, int64_t{queue.threads} * 8));
+    parallel_for(queue.threads, ceil_div(count, piece), [&](int64_t task, int worker) {
+      const Address to = out + bytes_of(layer().dtype, task * piece * shape_.row_width);
+      fetch_rows(isa_, request, task * piece, std::min(count, (task + 1) * piece), layer().dtype,
+                 to.as<void>(), row_buffers_[worker]);
+    });
+  }
+
+  void project(const Batch& batch, const RowSource& source, Queue queue) override {
+    reserve(batch.tokens, batch.sequences, queue);
+    for_each_range(batch.tokens, [&](TokenRange range) {
+      project_range(batch, source, range, queue,
+                    [&](const ProjectedBlock& key) { keep_key(key, range.begin); });
+    });
+  }
+
+  void finish(const Batch& batch, const Activations& activations, Queue queue) override {
+    for_each_range(batch.tokens, [&](TokenRange range) {
+      term_.add(batch, range, keys_.address().as<float>(), activations, queue.threads);
+      commit_range(batch, range, queue);
+    });
+  }
+
+  void forward(const Batch& batch, const RowSource& source, const Activations& activations,
+               Queue queue) override {
+    const int64_t history = batch.state && shape_.conv_history() > 0 ? batch.state.layout.length
+                                                                     : shape_.conv_history();
+    reserve_ranges(batch.tokens, std::min(batch.tokens, kRangeTokens + history), queue.threads);
+    for_each_range(batch.tokens, [&](TokenRange range) {
+      term_.slide({std::max<int64_t>(0, range.begin - history), range.begin});
+      project_range(batch, source, range, queue, [&](const ProjectedBlock& key) {
+        term_.take_key(key, range.begin, activations);
+      });
+      term_.add(batch, range, nullptr, activations, queue.threads);
+      commit_range(batch, range, queue);
+    });
+  }
+
+ private:
+  void reserve_ranges(int64_t tokens, int64_t window_tokens, int threads) {
+    const int64_t range_tokens = std::min(tokens, kRangeTokens);
+    row_ids_.reserve(threads, kFetchTokens * shape_.heads());
+    rows_.reserve(threads, bytes_of(layer().dtype, kFetchTokens * shape_.embed_width()));
+    row_buffers_.reserve(threads, shape_.row_width);
+    projector_.reserve(range_tokens, threads);
+    term_.reserve(window_tokens, range_tokens);
+  }
+
+  /// Gives [tokens.size(), embed_width] in the layer's dtype.
+  const void* rows_of(const Batch& batch, const RowSource& source, TokenRange tokens, int worker) {
+    if (source.rows) {
+      return (source.rows + bytes_of(layer().dtype, tokens.begin * shape_.embed_width()))
+          .as<void>();
+    }
+    RowRequest request = source.request;
+    int64_t first = tokens.begin * shape_.heads();
+    if (!request.ids && !request.gathered) {
+      hash_tokens(batch, tokens.begin, tokens.end, row_ids_[worker]);
+      request.ids = {{row_ids_[worker]}, sizeof(int64_t)};
+      first = 0;
+    }
+    fetch_rows(isa_, request, first, first + tokens.size() * shape_.heads(), layer().dtype,
+               rows_[worker], row_buffers_[worker]);
+    return rows_[worker];
+  }
+
+  void project_range(const Batch& batch, const RowSource& source, TokenRange range, Queue queue,
+                     FunctionRef<void(const ProjectedBlock&)> take_key) {
+    parallel_for(queue.threads, ceil_div(range.size(), kFetchTokens),
+                 [&](int64_t task, int worker) {
+                   const int64_t begin = range.begin + task * kFetchTokens;
+                   const TokenRange tokens{begin, std::min(range.end, begin + kFetchTokens)};
+                   projector_.set_inputs(begin - range.begin, tokens.size(),
+                                         rows_of(batch, source, tokens, worker));
+                 });
+    projector_.run(range.size(), queue.threads, [&](const ProjectedBlock& block) {
+      if (block.part < shape_.streams) return take_key(block);
+      term_.take_value(block, range.begin);
+    });
+  }
+
+  void keep_key(const ProjectedBlock& key, int64_t range_begin) {
+    float* to = keys_.address().as<float>() + (range_begin + key.first_token) * shape_.channels() +
+                int64_t{key.part} * shape_.width + key.first;
+    for (int64_t t = 0; t < key.tokens; ++t) {
+      std::copy_n(key.sums + t * kSumsStride, key.count, to + t * shape_.channels());
+    }
+  }
+
+  void commit_range(const Batch& batch, TokenRange range, Queue queue) const {
+    if (!batch.state) return;
+    const int64_t first = sequence_index_of(batch, range.begin);
+    const int64_t count = sequence_index_of(batch, range.end - 1) + 1 - first;
+    parallel_ranges(queue.threads, count, 16, [&](int64_t begin, int64_t end) {
+      for (int64_t b = first + begin; b < first + end; ++b) {
+        const Sequence sequence = sequence_at(batch, b);
+        if (sequence.live) commit(batch, sequence, term_.conv_inputs(), range.begin, range.end);
+      }
+    });
+  }
+
+  Isa isa_;
+  const LayerShape& shape_;
+  WorkerScratch<int64_t> row_ids_;    // [kFetchTokens, heads]
+  WorkerScratch<uint8_t> rows_;       // [kFetchTokens, embed_width] in the layer's dtype
+  WorkerScratch<float> row_buffers_;  // [row_width]
+  Projector projector_;
+  MemoryTerm term_;
+  Scratch keys_;  // [tokens, streams, width] float32, from project() to finish()
+};
+
+class CpuLayer final : public DeviceLayer {
+ public:
+  CpuLayer(Isa isa, const LayerSetup& setup)
+      : isa_(isa), layer_(setup.constants), projection_(isa, setup, choose_weights(setup)) {}
+
+  std::unique_ptr<Pass> new_pass() override {
+    return std::make_unique<CpuPass>(isa_, layer_, projection_);
+  }
+
+ private:
+  Isa isa_;
+  const LayerConstants& layer_;
+  Projection projection_;
+};
+
+}  // namespace
+
+std::unique_ptr<DeviceLayer> new_layer(Isa isa, const LayerSetup& setup) {
+  return std::make_unique<CpuLayer>(isa, setup);
+}
+
+}  // namespace engram::cpu

@@ -1,0 +1,57 @@
+// The keys and the value of a call's tokens, handed over a block at a time while they are in cache.
+#pragma once
+
+#include "backends/cpu/decode.hpp"
+#include "backends/cpu/weights.hpp"
+#include "backends/cpu/worker_scratch.hpp"
+#include "core/function_ref.hpp"
+
+namespace engram::cpu {
+
+/// Up to kBlock outputs of some tokens.
+struct ProjectedBlock {
+  int32_t part;   // the stream of a key, or `streams` for the value
+  int64_t first;  // within the part
+  int64_t count;
+  int64_t first_token;
+  int64_t tokens;
+  const float* sums;  // [tokens, kSumsStride]
+};
+
+/// What a layer keeps of its projection.
+struct Projection {
+  Projection(Isa isa, const LayerSetup& setup, WeightChoice choice);
+
+  ProductKernel kernel;
+  PackedWeights weights;
+  std::vector<float> bias;  // [projected_width], or empty
+};
+
+/// Runs a projection, with the scratch of one call.
+class Projector {
+ public:
+  Projector(Isa isa, const LayerConstants& layer, const Projection& projection);
+
+  void reserve(int64_t tokens, int threads);
+
+  /// rows: [count, embed_width] in the layer's dtype. Different tokens may be set at once.
+  void set_inputs(int64_t first_token, int64_t count, const void* rows);
+
+  /// For the first `tokens` inputs. `take` gets every block once, on any thread.
+  void run(int64_t tokens, int threads, FunctionRef<void(const ProjectedBlock&)> take);
+
+ private:
+  uint8_t* input_at(int64_t token, int64_t step) const;
+  void clear_last_group(int64_t tokens);
+  ProjectedBlock multiply(int64_t block, int64_t first_token, int64_t tokens, int worker) const;
+
+  const LayerConstants& layer_;
+  const Projection& projection_;
+  const ProductKernel& kernel_;
+  Convert to_input_;
+  Scratch inputs_;
+  WorkerScratch<float> sums_;
+  WorkerScratch<uint8_t> buffers_;
+};
+
+}  // namespace engram::cpu
