@@ -1,6 +1,7 @@
 #include "ops/content_check.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/error.hpp"
 
@@ -67,12 +68,16 @@ Batch with_arrays(Batch batch, const BatchArgs& args) {
 
 void ContentCheck::batch(Batch batch, const BatchArgs& args, const HashParams& hash) {
   written_.clear();
+  knows_all_ = !on_device(args.cu_seqlens) && !on_device(args.slots) &&
+               !on_device(args.has_state) && !on_device(args.snapshot_targets) &&
+               !on_device(args.snapshot_offsets);
   batch = with_arrays(batch, args);
   if (on_device(args.cu_seqlens)) return;
   for (int64_t i = 0; batch.offsets && i <= batch.sequences; ++i) throw_if(check_offset(batch, i));
   // Without the slots it is unknown which sequences pass through, with their ids unread.
   if (on_device(args.slots) || batch.tokens == 0) return;
   if (on_device(args.past_ids)) batch.past_ids = {};
+  if (on_device(args.has_state)) batch.has_state = {};
   if (on_device(args.snapshot_targets) || on_device(args.snapshot_offsets)) {
     batch.snapshot_targets = {};
   }
@@ -85,11 +90,21 @@ void ContentCheck::batch(Batch batch, const BatchArgs& args, const HashParams& h
       if (const Fault fault = check_token(batch, hash, t)) throw_if(fault);
     }
   }
-  for (int64_t i = 0; batch.state && i < 2 * batch.sequences; ++i) {
-    if (const int64_t slot = written_slot(batch, i); slot >= 0) written_.emplace_back(slot, i);
+  if (batch.state) collect_writes(batch);
+}
+
+void ContentCheck::collect_writes(const Batch& batch) {
+  for (int64_t b = 0; b < batch.sequences; ++b) {
+    const Sequence sequence = sequence_span(batch, b);
+    if (!sequence.live) continue;
+    const int64_t source = !batch.has_state || batch.has_state[b] != 0 ? sequence.slot : -1;
+    written_.push_back({sequence.slot, b, source, sequence.length()});
+    if (const int64_t target = snapshot_slot(batch, sequence); target >= 0) {
+      written_.push_back({target, batch.sequences + b, source, batch.snapshot_offsets[b]});
+    }
   }
-  if (const Named* pair = find_repeat()) {
-    throw_if(repeated_slot(batch, pair[0].second, pair[1].second));
+  if (const SlotWrite* pair = find_repeat()) {
+    throw_if(repeated_slot(batch, pair[0].index, pair[1].index));
   }
 }
 
@@ -101,44 +116,53 @@ void ContentCheck::collect(const StateView& state, FaultKind kind, const Tensor&
     const int64_t slot = slots.ints()[i];
     if (state.skips(slot) || (paired && state.skips(paired[i]))) continue;
     throw_if(check_slot(state, kind, i, slot));
-    written_.emplace_back(slot, i);
+    written_.push_back({slot, i});
   }
 }
 
-const ContentCheck::Named* ContentCheck::find_repeat() {
-  std::sort(written_.begin(), written_.end());
-  const auto same_slot = [](const Named& a, const Named& b) { return a.first == b.first; };
+const SlotWrite* ContentCheck::find_repeat() {
+  std::sort(written_.begin(), written_.end(), [](const SlotWrite& a, const SlotWrite& b) {
+    return std::tie(a.slot, a.index) < std::tie(b.slot, b.index);
+  });
+  const auto same_slot = [](const SlotWrite& a, const SlotWrite& b) { return a.slot == b.slot; };
   const auto pair = std::adjacent_find(written_.begin(), written_.end(), same_slot);
   return pair == written_.end() ? nullptr : &*pair;
 }
 
 void ContentCheck::reset(const StateView& state, const Tensor& slots) {
+  knows_all_ = !on_device(slots);
   collect(state, FaultKind::kSlotRange, slots, {});
 }
 
 void ContentCheck::fork(const StateView& state, const Tensor& sources, const Tensor& targets) {
-  written_.clear();
-  if (on_device(sources) || on_device(targets)) return;
+  knows_all_ = !on_device(sources) && !on_device(targets);
+  if (!knows_all_) return written_.clear();
   collect(state, FaultKind::kSourceRange, sources, targets.ints());
   collect(state, FaultKind::kTargetRange, targets, sources.ints());
-  if (const Named* pair = find_repeat()) {
-    throw_if({FaultKind::kTargetRepeated, pair[1].second, pair[1].first, pair[0].second});
+  if (const SlotWrite* pair = find_repeat()) {
+    throw_if({FaultKind::kTargetRepeated, pair[1].index, pair[1].slot, pair[0].index});
   }
+  for (SlotWrite& write : written_) write.source = sources.ints()[write.index];
 }
 
-void ContentCheck::rollback(const StateView& state, bool state_on_host, const Tensor& slots,
-                            const Tensor& counts) {
+void ContentCheck::rollback(const StateView& state, const Tensor& slots, const Tensor& counts) {
+  knows_all_ = !on_device(slots) && !on_device(counts);
   collect(state, FaultKind::kSlotRange, slots, {});
-  if (const Named* pair = find_repeat()) {
-    throw_if({FaultKind::kSlotRepeated, pair[1].second, pair[1].first, pair[0].second});
+  if (const SlotWrite* pair = find_repeat()) {
+    throw_if({FaultKind::kSlotRepeated, pair[1].index, pair[1].slot, pair[0].index});
   }
-  if (on_device(counts)) return written_.clear();
-  for (const auto& [slot, i] : written_) {
-    const int64_t allowance = state_on_host ? state.layout.header(state.slot(slot)).allowance
-                                            : int64_t{state.layout.max_rollback};
-    throw_if(check_rollback(i, counts.ints()[i], allowance));
+  if (!knows_all_) return written_.clear();
+  for (SlotWrite& write : written_) {
+    const int64_t count = counts.ints()[write.index];
+    if (count < 0 || count > state.layout.max_rollback) {
+      bad_value(
+          "counts: entry {} is {}, but a rollback must be from 0 to the state's max_rollback of {}",
+          write.index, count, state.layout.max_rollback);
+    }
+    write.source = write.slot;
+    write.tokens = -count;
   }
-  std::erase_if(written_, [&](const Named& named) { return counts.ints()[named.second] == 0; });
+  std::erase_if(written_, [](const SlotWrite& write) { return write.tokens == 0; });
 }
 
 void check_row_ids(const Tensor& row_ids, int64_t table_rows) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "ops/layer_plan.hpp"
@@ -12,34 +11,40 @@ namespace engram {
 /// Throws the fault, if it is one, as ENGRAM_ERROR_VALUE.
 void throw_if(const Fault& fault);
 
+/// One slot that a call writes: it becomes slot `source` after `tokens` more tokens.
+struct SlotWrite {
+  int64_t slot;
+  int64_t index;        // in the array that names it; for a batch, written_slot()'s
+  int64_t source = -1;  // -1 for a new sequence
+  int64_t tokens = 0;   // negative for a rollback
+};
+
 /// Checks the contents of contiguous arrays, as far as they are on the host; a GPU checks the rest.
 /// It keeps its memory from one call to the next.
 class ContentCheck {
  public:
-  /// A slot, and its index in the array that names it.
-  using Named = std::pair<int64_t, int64_t>;
-
   /// `batch` is plan_batch's result for `args`.
   void batch(Batch batch, const BatchArgs& args, const HashParams& hash);
 
   void reset(const StateView& state, const Tensor& slots);
   void fork(const StateView& state, const Tensor& sources, const Tensor& targets);
 
-  /// Checks allowances only if the state is on the host too.
-  void rollback(const StateView& state, bool state_on_host, const Tensor& slots,
-                const Tensor& counts);
+  /// Checks counts against max_rollback; the slots' own allowances are the caller's to check.
+  void rollback(const StateView& state, const Tensor& slots, const Tensor& counts);
 
-  /// The slots that the call checked last writes; none if only the device knows them. For a batch,
-  /// the indices are those of written_slot().
-  std::span<const Named> written() const { return written_; }
+  /// The writes of the call checked last, as far as the host knows them.
+  std::span<const SlotWrite> written() const { return written_; }
+  bool knows_all_writes() const { return knows_all_; }
 
  private:
+  void collect_writes(const Batch& batch);
   void collect(const StateView& state, FaultKind kind, const Tensor& slots, IntArray paired);
 
   /// Two entries of written_ with the same slot, the earlier first; null if all differ.
-  const Named* find_repeat();
+  const SlotWrite* find_repeat();
 
-  std::vector<Named> written_;
+  std::vector<SlotWrite> written_;
+  bool knows_all_ = false;
 };
 
 void check_row_ids(const Tensor& row_ids, int64_t table_rows);

@@ -86,7 +86,7 @@ Activations Call::stage(const ActivationArgs& args) {
 }
 
 void Call::deliver() {
-  if (state_ != nullptr) state_->note_written(work_->check.written());
+  if (state_ != nullptr) state_->note_written(work_);
   work_->staging.finish(work_.queue());
 }
 

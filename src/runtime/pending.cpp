@@ -10,7 +10,7 @@ Pending::Pending(std::shared_ptr<Layer> layer, const BatchArgs& args, std::share
     : layer_(std::move(layer)), state_(std::move(state)) {
   Call& call = call_.emplace(*layer_, args, state_.get(), stream);
   if (call.is_empty()) return;
-  if (state_) state_clock_ = state_->clock();
+  if (state_) state_clock_ = state_->log().clock();
   stamp_ = stamp();
   call.read_state();
   const auto project = [](void* context, Queue queue) {
@@ -41,10 +41,10 @@ uint64_t Pending::stamp() const {
 }
 
 void Pending::expect_slots_unwritten() {
-  for (const auto& [slot, index] : call_->work()->check.written()) {
-    const bool is_snapshot = index >= call_->batch().sequences;
-    if (!is_snapshot && state_->written_since(slot, state_clock_)) {
-      throw_if({FaultKind::kStaleSlot, index, slot});
+  for (const SlotWrite& write : call_->work()->check.written()) {
+    const bool is_snapshot = write.index >= call_->batch().sequences;
+    if (!is_snapshot && state_->log().written_since(write.slot, state_clock_)) {
+      throw_if({FaultKind::kStaleSlot, write.index, write.slot});
     }
   }
   if (stamp() != stamp_) {

@@ -29,8 +29,11 @@ State::State(std::shared_ptr<Layer> layer, const StateOptions& options) : layer_
   if (view_.slots < 1 || view_.slots > kMaxSlots) {
     bad_value("slots: {} is not from 1 to {}", view_.slots, kMaxSlots);
   }
-  written_at_.resize(view_.slots);
-  if (options.buffer) return;
+  log_ = WriteLog(view_.slots, options.max_rollback);
+  if (options.buffer) {
+    log_.lose_track();
+    return;
+  }
 
   Backend& backend = layer_->backend();
   const Queue queue = layer_->queue(nullptr);
@@ -65,16 +68,16 @@ void State::adopt(const Tensor& buffer) {
   view_.data = buffer.data;
 }
 
-void State::note_written(std::span<const ContentCheck::Named> slots) {
-  ++clock_;
-  for (const auto& [slot, index] : slots) written_at_[slot] = clock_;
+void State::note_written(const Layer::Lease& work) {
+  if (work.is_captured() || !work->check.knows_all_writes()) log_.lose_track();
+  log_.note(work->check.written());
 }
 
 void State::run(const Layer::Lease& work, EditKernel kernel, const Tensor& slots,
                 const Tensor& with) {
   if (slots.elements() == 0) return;
   ((*work->pass).*kernel)({view_, slots.elements(), slots.ints(), with.ints()}, work.queue());
-  note_written(work->check.written());
+  note_written(work);
 }
 
 void State::reset(const Tensor& slots, engram_stream stream) {
@@ -97,6 +100,16 @@ void State::fork(const Tensor& sources, const Tensor& targets, engram_stream str
       staging.input("sources", from, work.queue()));
 }
 
+void State::expect_allowance(const SlotWrite& rollback, Queue queue) const {
+  Backend& backend = layer_->backend();
+  // Reading a GPU's header means waiting, which only a call that looks wrong may do.
+  if (!backend.place().is_host() && log_.seems_to_allow(rollback.slot, -rollback.tokens)) return;
+  std::array<uint8_t, sizeof(SlotHeader)> header{};
+  backend.download(header.data(), address_of_slot(rollback.slot), header.size(), queue);
+  const int64_t allowance = view_.layout.header(header.data()).allowance;
+  throw_if(check_rollback(rollback.index, -rollback.tokens, allowance));
+}
+
 void State::rollback(const Tensor& slots, const Tensor& counts, engram_stream stream) {
   expect_list("slots", slots);
   expect_list("counts", counts, "like slots", slots);
@@ -104,7 +117,8 @@ void State::rollback(const Tensor& slots, const Tensor& counts, engram_stream st
   Staging& staging = work->staging;
   const Tensor tidy_slots = staging.tidy(slots);
   const Tensor tidy_counts = staging.tidy(counts);
-  work->check.rollback(view_, layer_->backend().place().is_host(), tidy_slots, tidy_counts);
+  work->check.rollback(view_, tidy_slots, tidy_counts);
+  for (const SlotWrite& write : work->check.written()) expect_allowance(write, work.queue());
   run(work, &Pass::rollback, staging.input("slots", tidy_slots, work.queue()),
       staging.input("counts", tidy_counts, work.queue()));
 }
@@ -128,7 +142,7 @@ void State::restore(int64_t slot, std::span<const uint8_t> data, engram_stream s
   const Address target = address_of_slot(slot);
   const std::vector<uint8_t> bytes = restore_slot(slot_kind(), data);
   layer_->backend().upload(target, bytes.data(), view_.layout.bytes(), layer_->queue(stream));
-  written_at_[slot] = ++clock_;
+  log_.note(std::array{SlotWrite{slot, 0, -1, view_.layout.header(bytes.data()).allowance}});
 }
 
 }  // namespace engram

@@ -5,6 +5,7 @@
 
 #include "runtime/layer.hpp"
 #include "runtime/saved_state.hpp"
+#include "runtime/write_log.hpp"
 
 namespace engram {
 
@@ -33,23 +34,23 @@ class State {
   std::vector<uint8_t> save(int64_t slot, engram_stream stream);
   void restore(int64_t slot, std::span<const uint8_t> data, engram_stream stream);
 
-  // Writes that the host knows of, so that a stale prefetch is refused without asking the device.
-  uint64_t clock() const { return clock_; }
-  bool written_since(int64_t slot, uint64_t clock) const { return written_at_[slot] > clock; }
-  void note_written(std::span<const ContentCheck::Named> slots);
+  const WriteLog& log() const { return log_; }
+
+  /// Logs what the call that holds `work` has written.
+  void note_written(const Layer::Lease& work);
 
  private:
   using EditKernel = void (Pass::*)(const SlotEdit&, Queue);
 
   void adopt(const Tensor& buffer);
   void run(const Layer::Lease& work, EditKernel kernel, const Tensor& slots, const Tensor& with);
+  void expect_allowance(const SlotWrite& rollback, Queue queue) const;
   Address address_of_slot(int64_t slot) const;
 
   std::shared_ptr<Layer> layer_;
   Buffer memory_;  // null if the caller owns it
   StateView view_;
-  uint64_t clock_ = 0;
-  std::vector<uint64_t> written_at_;
+  WriteLog log_;
 };
 
 }  // namespace engram
