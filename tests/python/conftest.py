@@ -7,8 +7,9 @@ ENGRAM_REQUIRE_DEVICES names it: then its tests fail.
 import functools
 import os
 
+import numpy as np
 import pytest
-from support import Place, qwen_model, write_qwen
+from support import Place, Texts, qwen_model, write_qwen
 
 import flash_engram as fe
 
@@ -32,7 +33,8 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker("devices")
-    devices = [name for name in (marker.args if marker else DEVICES) if name in CHOSEN]
+    possible = marker.args if marker else DEVICES
+    devices = [name for name in possible if name in CHOSEN] or possible[:1]
     if "place" in metafunc.fixturenames:
         cases = [(name, False) for name in devices] + [("cuda", True)] * ("cuda" in devices)
         ids = [name + "-resident" * resident for name, resident in cases]
@@ -47,6 +49,8 @@ def _available():
 
 
 def _need(device):
+    if device not in CHOSEN:
+        pytest.skip(f"ENGRAM_DEVICES leaves out {device}")
     if device not in ("reference", "cpu") and device not in _available():
         if device in REQUIRED:
             pytest.fail(f"{device} is required, but this machine has only {fe.devices()}")
@@ -58,8 +62,6 @@ def pytest_runtest_setup(item):
     marker = item.get_closest_marker("devices")
     if marker and "device" not in item.fixturenames:
         for name in marker.args:
-            if name not in CHOSEN:
-                pytest.skip(f"ENGRAM_DEVICES leaves out {name}")
             _need(name)
 
 
@@ -102,3 +104,14 @@ def load(checkpoint):
 def layer(load, device):
     """The float32 layer of `checkpoint` on each device."""
     return load(device)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(1)
+
+
+@pytest.fixture
+def texts(place, layer, model, rng):
+    """Random sequences that are fed to `layer` in pieces, and check each piece's output."""
+    return Texts(place, layer, model, rng)

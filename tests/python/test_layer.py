@@ -15,11 +15,6 @@ ODD_SHAPES = {
 }
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(1)
-
-
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_dense_batch(place, load, model, rng, dtype):
     ids, hidden = model.inputs(rng, (3, 37), dtype)

@@ -13,6 +13,7 @@ from .checkpoints import (
     write_safetensors,
 )
 from .model import Model
+from .texts import Texts, saved, step
 
 __all__ = [
     "DTYPES",
@@ -20,6 +21,7 @@ __all__ = [
     "Hole",
     "Model",
     "Place",
+    "Texts",
     "assert_accurate",
     "assert_close",
     "primes_from",
@@ -27,6 +29,8 @@ __all__ = [
     "qwen_model",
     "qwen_tensors",
     "relative_error",
+    "saved",
+    "step",
     "to_numpy",
     "to_torch",
     "write_qwen",

@@ -1,0 +1,106 @@
+"""Thousands of random steps of an engine. Each output is that of the whole history, run afresh."""
+
+import functools
+from collections import Counter
+
+import numpy as np
+import pytest
+from support import assert_close
+from support.graphs import Graph, idle_batch
+from support.script import MAX_ROLLBACK, MAX_SEQUENCES, MAX_TOKENS, SLOTS, write_script
+
+STEPS = {"float32": 3000, "bfloat16": 300}
+
+
+@pytest.fixture(scope="module")
+def scripts(model):
+    return functools.cache(lambda dtype: write_script(model, STEPS[dtype], 5, dtype))
+
+
+def actions_of(layer, state):
+    def call(hidden, targets, offsets, **batch):
+        return layer(hidden=hidden, state=state, snapshot=(targets, offsets), **batch)
+
+    def prefetched(hidden, targets, offsets, **batch):
+        pending = layer.prefetch(state=state, snapshot=(targets, offsets), **batch)
+        return layer.apply(pending, hidden)
+
+    edits = {"reset": state.reset, "fork": state.fork, "rollback": state.rollback}
+    return {"call": call, "prefetched": prefetched, **edits}
+
+
+def captured(layer, actions):
+    """The same actions as replays. Calls have a small graph and a large one, as in an engine."""
+    none = np.full(MAX_SEQUENCES, -1, np.int32)
+
+    def of_two_sizes(action):
+        def graph(tokens):
+            extras = {"has_state": none != 0, "targets": none, "offsets": none}
+            batch = idle_batch(layer, tokens, MAX_SEQUENCES)
+            return Graph(action, mask=np.ones(tokens, bool), **batch, **extras)
+
+        small, large = graph(8), graph(MAX_TOKENS)
+
+        def replay(**arrays):
+            tokens = len(arrays["input_ids"])
+            out = (small if tokens <= 8 else large)(**arrays)
+            assert (out[tokens:] == 1).all()
+            return out[:tokens]
+
+        return replay
+
+    return {
+        "call": of_two_sizes(actions["call"]),
+        "prefetched": of_two_sizes(actions["prefetched"]),
+        "reset": Graph(actions["reset"], slots=none),
+        "fork": Graph(actions["fork"], sources=none, targets=none),
+        "rollback": Graph(actions["rollback"], slots=none, counts=none),
+    }
+
+
+def play(script, layer, state, actions):
+    blobs, results = [], []
+    actions["save"] = lambda slot: blobs.append(state.save(slot))
+    actions["restore"] = lambda slot, index: state.restore(slot, blobs[index])
+    for number, step in enumerate(script):
+        if step.error:
+            with pytest.raises(ValueError, match=f"^{step.error}: "):
+                actions[step.action](**step.arguments)
+                layer.check()
+            continue
+        out = actions[step.action](**step.arguments)
+        if step.term is not None:
+            results.append((out, step.arguments["hidden"], step.term, step.peer))
+            if layer.dtype == "float32":
+                try:
+                    assert_close(*results[-1])
+                except AssertionError as error:
+                    raise AssertionError(f"step {number}: {step.arguments}") from error
+    layer.check()
+    # The bound of a 16-bit type compares two errors, and so needs more tokens than a step has.
+    assert_close(*map(np.concatenate, zip(*results, strict=True)))
+
+
+def test_the_script_has_every_kind_of_step(scripts):
+    kinds = Counter(step.error or step.action for step in scripts("float32"))
+    assert len(kinds) == 11
+    assert min(kinds.values()) > 30
+
+
+@pytest.mark.parametrize("dtype", STEPS)
+def test_random_steps(place, load, scripts, dtype):
+    layer = load(place.device, dtype)
+    state = layer.new_state(SLOTS, MAX_ROLLBACK)
+    actions = actions_of(layer, state)
+    placed = {name: functools.partial(place.call, action) for name, action in actions.items()}
+    play(scripts(dtype), layer, state, placed)
+
+
+@pytest.mark.devices("cuda")
+@pytest.mark.parametrize(
+    ("dtype", "table"), [("float32", "device"), ("bfloat16", "device"), ("bfloat16", "host")]
+)
+def test_random_steps_through_graphs(load, scripts, dtype, table):
+    layer = load("cuda", dtype, table=table)
+    state = layer.new_state(SLOTS, MAX_ROLLBACK)
+    play(scripts(dtype), layer, state, captured(layer, actions_of(layer, state)))
