@@ -7,5 +7,6 @@
 #include "engram/layer.h"
 #include "engram/ops.h"
 #include "engram/state.h"
+#include "engram/stored_rows.h"
 
 #endif

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "engram/state.h"
+#include "engram/stored_rows.h"
 #include "engram/tensor.hpp"
 
 namespace engram {
@@ -151,6 +152,15 @@ class Layer {
 
   void lookup(const Tensor& row_ids, const Tensor& out, engram_stream stream = nullptr) const {
     api::check(engram_layer_lookup(get(), row_ids.get(), out.get(), stream));
+  }
+
+  void lookup_stored(const Tensor& row_ids, const Tensor& out,
+                     engram_stream stream = nullptr) const {
+    api::check(engram_layer_lookup_stored(get(), row_ids.get(), out.get(), stream));
+  }
+
+  void dequantize(const Tensor& stored, const Tensor& out, engram_stream stream = nullptr) const {
+    api::check(engram_layer_dequantize(get(), stored.get(), out.get(), stream));
   }
 
   [[nodiscard]] Pending prefetch(const Batch& batch, engram_stream stream = nullptr) const {

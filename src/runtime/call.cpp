@@ -74,7 +74,9 @@ RowSource Call::find_rows(Queue queue) {
   const int64_t count = batch_.tokens * layer_.constants().shape.heads();
   if (const RowView* view = layer_.table().in_place(count)) return {{view, row_ids_}};
   if (!row_ids_) hash(queue);
-  return {work_.gatherer().gather(row_ids_, count, queue)};
+  const RowRequest gathered = work_.gatherer().gather(row_ids_, count, queue);
+  failed_ = gathered.failed;
+  return {gathered};
 }
 
 Activations Call::stage(const ActivationArgs& args) {
@@ -87,7 +89,7 @@ Activations Call::stage(const ActivationArgs& args) {
 
 void Call::deliver() {
   if (state_ != nullptr) state_->note_written(work_);
-  work_->staging.finish(work_.queue());
+  work_.finish(failed_);
 }
 
 void Call::forward(const ActivationArgs& args) {

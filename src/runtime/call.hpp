@@ -37,6 +37,7 @@ class Call {
   Layer::Lease work_;
   Address rows_;      // the caller's
   IntArray row_ids_;  // once hashed
+  Address failed_;    // of the gather
 };
 
 }  // namespace engram

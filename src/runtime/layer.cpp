@@ -47,7 +47,8 @@ Queue Layer::queue(engram_stream stream) const {
 
 Layer::Lease::Lease(Layer& layer, engram_stream stream)
     : WorkspacePool::Lease(layer.workspaces_, layer.shared_from_this(), layer.queue(stream)),
-      table_(*layer.table_) {
+      table_(*layer.table_),
+      device_(*layer.backend_) {
   Workspace& workspace = **this;
   if (!workspace.pass) workspace.pass = layer.device_layer_->new_pass();
 }
@@ -56,6 +57,15 @@ Gatherer& Layer::Lease::gatherer() const {
   Workspace& workspace = **this;
   if (!workspace.gatherer) workspace.gatherer = table_.new_gatherer();
   return *workspace.gatherer;
+}
+
+void Layer::Lease::finish(Address failed) const {
+  if (!(*this)->staging.finish(queue()) || !failed) return;
+  uint32_t flag = 0;
+  device_.download(&flag, failed, sizeof flag, queue());
+  if (flag == 0) return;
+  table_.check();
+  bad_checkpoint("table: a read failed, and another call has reported why");
 }
 
 void Layer::reserve(int64_t tokens, int64_t sequences) {
@@ -101,7 +111,7 @@ void Layer::lookup(const Tensor& row_ids, const Tensor& out, engram_stream strea
   if (request.view == nullptr) request = work.gatherer().gather(ids, count, work.queue());
   request.ids = ids;
   work->pass->lookup(request, count, rows, work.queue());
-  work->staging.finish(work.queue());
+  work.finish(request.failed);
 }
 
 void Layer::check(engram_stream stream) {

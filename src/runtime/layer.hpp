@@ -46,8 +46,13 @@ class Layer : public std::enable_shared_from_this<Layer> {
     Lease(Layer& layer, engram_stream stream);
     Gatherer& gatherer() const;
 
+    /// Delivers the outputs. If that waits for the device anyway, a queued read that set the
+    /// request's `failed` flag is thrown now, and not left for check().
+    void finish(Address failed) const;
+
    private:
     Table& table_;
+    Memory& device_;
   };
 
   void reserve(int64_t tokens, int64_t sequences);

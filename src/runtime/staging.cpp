@@ -89,8 +89,10 @@ Tensor Staging::output(std::string_view name, const Tensor& tensor, bool apart) 
   return outputs_.back().written;
 }
 
-void Staging::finish(Queue queue) {
+bool Staging::finish(Queue queue) {
+  bool waited = false;
   for (const auto& [wanted, written] : outputs_) {
+    waited |= wanted.place != device_.place();
     if (wanted.place == device_.place()) {
       device_.copy(wanted, written, queue);
     } else if (wanted.is_contiguous()) {
@@ -102,6 +104,7 @@ void Staging::finish(Queue queue) {
     }
   }
   outputs_.clear();
+  return waited;
 }
 
 }  // namespace engram

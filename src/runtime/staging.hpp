@@ -31,8 +31,8 @@ class Staging {
   /// An uninitialised contiguous host array of this shape and type.
   Tensor host_like(const Tensor& tensor);
 
-  /// Waits for the device only if an output is on the host.
-  void finish(Queue queue);
+  /// Waits for the device only if an output is on the host, and tells whether it did.
+  bool finish(Queue queue);
 
  private:
   struct Output {

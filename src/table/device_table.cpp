@@ -20,6 +20,7 @@ class DeviceTable final : public Table {
   }
 
   const char* placement() const override { return "device"; }
+  const RowFormat& format() const override { return view_.format; }
   int64_t first_row() const override { return view_.first_row; }
   int64_t rows() const override { return view_.rows; }
   const RowView* in_place(int64_t /*count*/) const override { return &view_; }

@@ -141,12 +141,13 @@ class DiskReader final : public RowReader {
 
   void plan_reads(const Wanted& row, const RowView& to, std::vector<FileRead>& reads) const {
     const StoredMatrix& stored = share_.stored();
-    const auto& shard = stored.shards[row.id / stored.shard_rows];
+    const ShardSpot spot = stored.locate(row.id);
+    const auto& shard = stored.shards[spot.shard];
     const RowBytes target = to.row(row.index);
     for (int p = 0; p < kPlanes && to.strides[p] > 0; ++p) {
       auto* bytes = const_cast<uint8_t*>(target.plane[p]);
       if (shard[p].file) {
-        const int64_t offset = shard[p].data.offset + row.id % stored.shard_rows * to.strides[p];
+        const int64_t offset = shard[p].data.offset + spot.local * to.strides[p];
         reads.push_back({shard[p].file.get(), offset, to.strides[p], bytes});
       } else {
         share_.read(p, row.id, 1, bytes);

@@ -16,7 +16,7 @@ class HostGatherer final : public Gatherer {
   explicit HostGatherer(GatheringTable& table) : table_(table), reader_(table.new_reader()) {}
 
   void reserve(int64_t count) override {
-    const BlockLayout layout(table_.share().format(), count);
+    const BlockLayout layout(table_.format(), count);
     layout.describe(view_, rows_.reserve_host(layout.bytes()));
     reader_->reserve(count);
   }
@@ -84,7 +84,7 @@ class Stage {
   bool is_queued() const { return device_.place().memory == ENGRAM_MEMORY_CUDA; }
 
   BlockLayout layout_for(int64_t count) const {
-    return {table_.share().format(), count, device_.max_buffer_bytes()};
+    return {table_.format(), count, device_.max_buffer_bytes()};
   }
 
   void read(int32_t id_bytes, int64_t count, int threads) {
@@ -96,10 +96,12 @@ class Stage {
   static void run(void* context) {
     auto* ticket = static_cast<Stage**>(context);
     Stage& stage = **ticket;
+    const int64_t count = ticket - stage.tickets_.data();
     *stage.host_failed_ = 0;
     try {
-      stage.read(kIdBytes, ticket - stage.tickets_.data(), stage.threads_);
+      stage.read(kIdBytes, count, stage.threads_);
     } catch (...) {
+      memset(stage.host_rows_.get(), 0, stage.layout_for(count).bytes());
       *stage.host_failed_ = 1;
       stage.table_.defer(std::current_exception());
     }

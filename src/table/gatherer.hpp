@@ -25,6 +25,7 @@ class GatheringTable : public Table {
  public:
   GatheringTable(Share share, Memory& device) : share_(std::move(share)), device_(device) {}
 
+  const RowFormat& format() const final { return share_.format(); }
   int64_t first_row() const final { return share_.first_row(); }
   int64_t rows() const final { return share_.rows(); }
   std::unique_ptr<Gatherer> new_gatherer() final;

@@ -13,7 +13,7 @@ namespace engram {
 namespace {
 
 /// Up to this many rows, a kernel's own reads over the bus beat a round trip to the host's threads.
-constexpr int64_t kMostRowsInPlace = 8192;
+constexpr int64_t kMostRowsInPlace = 4096;
 
 /// Rows between a prefetch and its use: enough to fill a core's miss buffers.
 constexpr int64_t kLookAhead = 16;

@@ -40,6 +40,13 @@ class BlockLayout {
   std::array<int64_t, kPlanes> strides_{};
 };
 
+/// The rows of each shard, when an array that lies elsewhere is cut to fit a device's bindings.
+/// Each cut is at a multiple of the alignment in every plane.
+inline int64_t aligned_shard_rows(const RowFormat& format, int64_t rows, int64_t max_shard_bytes) {
+  constexpr int64_t kStep = BlockLayout::kAlignment;
+  return clamp(rows, 1, std::max(kStep, max_shard_bytes / row_bytes(format) / kStep * kStep));
+}
+
 // These two write a row of a view of host memory that this part allocated.
 
 inline void copy_row(const RowView& to, int64_t index, const RowBytes& from) {

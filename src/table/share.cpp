@@ -30,23 +30,12 @@ bool Share::is_in_files() const {
 }
 
 RowView Share::view(int64_t max_shard_bytes) const {
-  RowView view{format(), first_row_, rows_, stored_.shard_rows};
+  RowView view{format(), first_row_, rows_, aligned_shard_rows(format(), rows_, max_shard_bytes)};
   for (int p = 0; p < kPlanes; ++p) view.strides[p] = plane_bytes(format(), p);
-  if (stored_.shards.size() == 1) {
-    // Each cut is at a multiple of the alignment in every plane.
-    const int64_t step = BlockLayout::kAlignment;
-    view.shard_rows =
-        clamp(rows_, 1, std::max(step, max_shard_bytes / row_bytes(format()) / step * step));
-  } else if (rows_ != stored_.rows) {
-    bad_value("shard: a borrowed table must be one array to be divided, but this one has {} parts",
-              stored_.shards.size());
-  }
   for (int64_t row = 0; row == 0 || row < rows_; row += view.shard_rows) {
-    const int64_t id = rows_ == 0 ? 0 : first_row_ + row;
     auto& planes = view.shards.emplace_back();
     for (int p = 0; p < kPlanes && view.strides[p] > 0; ++p) {
-      planes[p] = stored_.shards[id / stored_.shard_rows][p].data +
-                  id % stored_.shard_rows * view.strides[p];
+      planes[p] = stored_.shards.front()[p].data + (first_row_ + row) * view.strides[p];
     }
   }
   return view;

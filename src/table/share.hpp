@@ -21,8 +21,7 @@ class Share {
   bool is_borrowed() const;
   bool is_in_files() const;
 
-  /// The rows where they are stored, for a table that is in memory. The view of a table in
-  /// several shards begins and ends with whole shards, so only a whole one has such a view.
+  /// The rows of a borrowed table, which is one array for each plane, where they are.
   RowView view(int64_t max_shard_bytes) const;
 
   /// Copies one plane of `count` rows, from the id `first` on, out of files or host memory.

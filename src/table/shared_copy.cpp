@@ -27,8 +27,8 @@ constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1
 
 /// The files are part of the name, so that a name used for another table gets another copy.
 std::string notice_name(const Share& share, const std::string& name) {
-  std::string identity = fmt::format("{} {} {} {} {}", name.size(), name, share.first_row(),
-                                     share.rows(), share.stored().shard_rows);
+  std::string identity =
+      fmt::format("{} {} {} {}", name.size(), name, share.first_row(), share.rows());
   for (const auto& shard : share.stored().shards) {
     for (int p = 0; p < kPlanes && plane_bytes(share.format(), p) > 0; ++p) {
       struct stat file {};

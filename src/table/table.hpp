@@ -49,6 +49,8 @@ class Table {
   /// "device", "host" or "disk".
   virtual const char* placement() const = 0;
 
+  virtual const RowFormat& format() const = 0;
+
   /// The share that is held.
   virtual int64_t first_row() const = 0;
   virtual int64_t rows() const = 0;
@@ -57,6 +59,7 @@ class Table {
   /// If a count gathers, so does every larger one.
   virtual const RowView* in_place(int64_t count) const = 0;
 
+  /// Null for a table on a GPU, which is always read in place.
   virtual std::unique_ptr<Gatherer> new_gatherer() = 0;
 
   /// Throws, and forgets, the first error of a queued read.

@@ -222,6 +222,31 @@ class Layer:
         self._native.lookup(row_ids, out, current_stream(self._cuda_index, stream))
         return out
 
+    @property
+    def row_bytes(self) -> int:
+        """The size of one row as the table stores it."""
+        return self.table_bytes // self.table_rows
+
+    def lookup_stored(
+        self, row_ids: Array, *, out: Array | None = None, stream: int | None = None
+    ) -> Array:
+        """`lookup` with the rows still quantized: uint8, the ids' shape plus (row_bytes)."""
+        if out is None:
+            out = empty(row_ids, (*describe("row_ids", row_ids).shape, self.row_bytes), "uint8")
+        _native.lookup_stored(self._native, row_ids, out, current_stream(self._cuda_index, stream))
+        return out
+
+    def dequantize(
+        self, stored: Array, *, out: Array | None = None, stream: int | None = None
+    ) -> Array:
+        """Turns what `lookup_stored` gave, on any share of this table, into plain rows."""
+        if out is None:
+            out = empty(
+                stored, (*describe("stored", stored).shape[:-1], self.row_width), self.dtype
+            )
+        _native.dequantize(self._native, stored, out, current_stream(self._cuda_index, stream))
+        return out
+
     def prefetch(
         self,
         input_ids: Array,

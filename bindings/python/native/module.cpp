@@ -34,4 +34,5 @@ NB_MODULE(_native, module) {
   bind_options(module);
   bind_layer(module);
   bind_state(module);
+  bind_stored_rows(module);
 }

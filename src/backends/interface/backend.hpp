@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "backends/interface/operators.hpp"
+#include "core/error.hpp"
 #include "core/memory.hpp"
 #include "ops/layer_plan.hpp"
 
@@ -114,6 +115,13 @@ class Backend : public Memory {
   virtual std::unique_ptr<DeviceLayer> new_layer(const LayerSetup& setup) = 0;
   virtual std::unique_ptr<Operators> new_operators() { return nullptr; }
   virtual std::unique_ptr<Lane> new_lane() = 0;
+
+  /// to: [count, row_bytes], each row's planes side by side; zeros for ids that the view lacks.
+  /// Only a GPU is asked, and only for a table that its kernels read in place.
+  virtual void copy_rows(const RowView& /*view*/, IntArray /*ids*/, int64_t /*count*/,
+                         Address /*to*/, Queue /*queue*/) {
+    bad_value(R"(table: on {}, stored rows come only from "host" or "disk")", name());
+  }
 
   /// Whether the queue's work is being recorded into a graph.
   virtual bool is_capturing(Queue /*queue*/) { return false; }
