@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support import assert_accurate, to_numpy, to_torch
-from support.tables import FORMATS, REAL_SHARD_ROWS, SparseTable, write_table_in
+from support.tables import FORMATS, SparseTable, write_table_in
 
 import flash_engram as fe
 
 PLACEMENTS = ("device", "host", "disk")
 MANY = 40_000  # rows, for which CUDA lets the host gather
+REAL_SHARD_ROWS = 2_500_012
 REAL_ROWS = 128 * REAL_SHARD_ROWS
 
 

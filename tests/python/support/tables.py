@@ -17,7 +17,6 @@ from .checkpoints import (
 )
 
 FORMATS = ("f32", "f16", "bf16", "fp8", "nvfp4", "affine4")
-REAL_SHARD_ROWS = 2_500_012
 _STEM = QWEN_PREFIX + "ple_embedding.ngram_embedding."
 
 
@@ -72,27 +71,28 @@ def write_table_in(name, folder):
 
 
 class SparseTable:
-    """A layer with Qwen3.8-Flash-Next's 320,001,536 rows, which are zeros until planted."""
+    """A layer whose rows are zeros until planted; by default Qwen3.8-Flash-Next's 320,001,536."""
 
-    def __init__(self, folder, dtype="float8_e4m3fn", **shape):
-        sizes = primes_from(20_000_000, 16)
+    def __init__(self, folder, dtype="float8_e4m3fn", head_size=20_000_000, **shape):
+        sizes = primes_from(head_size, 16)
+        shard_rows = -(-int(sizes.sum()) // 128)
         small = qwen_model(heads_per_order=8, row_width=160, **shape)
         small = dataclasses.replace(small, sizes=sizes, offsets=np.cumsum(sizes) - sizes)
-        tensors = {f"shard_{k}.weight": Hole((REAL_SHARD_ROWS, 160), dtype) for k in range(128)}
+        tensors = {f"shard_{k}.weight": Hole((shard_rows, 160), dtype) for k in range(128)}
         if dtype == "float8_e4m3fn":
             tensors["weight_scale"] = np.ones(1, np.float32)
-        self._starts = _write(folder, small, 128, tensors)
+        # The shards follow each other in the file.
+        self.start = _write(folder, small, 128, tensors)[_STEM + "shard_0.weight"]
+        self.path = folder / "model.safetensors"
         self._dtype = dtype
         self._planted = {}
-        self.folder = folder
         self.model = dataclasses.replace(small, table=self)
 
     def plant(self, ids):
-        with open(self.folder / "model.safetensors", "r+b") as file:
+        with open(self.path, "r+b") as file:
             for row in map(int, np.ravel(ids)):
                 values = np.random.default_rng(row).standard_normal(160).astype(self._dtype)
-                shard, local = divmod(row, REAL_SHARD_ROWS)
-                file.seek(self._starts[f"{_STEM}shard_{shard}.weight"] + local * values.nbytes)
+                file.seek(self.start + row * values.nbytes)
                 file.write(values.tobytes())
                 self._planted[row] = values.astype(np.float32)
 

@@ -1,0 +1,83 @@
+"""A table of Qwen3.8-Flash-Next's full 51 GB, on the GPU and on the host."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import flash_engram as fe
+from bench import OURS, FreshIds, Result, Settings, Skip, describe, expect_close, time_graphs
+from bench.layers import QWEN
+from bench.suites._sparse import sparse_table
+
+STEPS = 4
+PEER = "kernel reads host memory"
+IN_PLACE_ROWS = 4096  # the largest lookup for which the kernel reads a host table itself
+
+
+def time_lookups(layer: fe.Layer, tokens: int, seconds: float) -> dict[str, Any]:
+    import torch
+
+    fresh = FreshIds((STEPS, tokens * QWEN.heads), layer.table_rows, "cuda")
+    out = torch.empty((tokens * QWEN.heads, QWEN.row_width), dtype=torch.bfloat16, device="cuda")
+
+    def in_pieces(step: int) -> None:
+        for ids, rows in zip(
+            fresh.ids[step].split(IN_PLACE_ROWS), out.split(IN_PLACE_ROWS), strict=True
+        ):
+            layer.lookup(ids, out=rows)
+
+    calls = {OURS: lambda step: layer.lookup(fresh.ids[step], out=out)}
+    if layer.table == "host":
+        calls[PEER] = in_pieces
+    return time_graphs(calls, seconds, steps=STEPS, before=fresh)
+
+
+def time_layer(layer: fe.Layer, tokens: int, seconds: float) -> float:
+    import torch
+
+    fresh = FreshIds((STEPS, 1, tokens), QWEN.vocab_size, "cuda")
+    hidden = torch.randn((1, tokens, QWEN.streams * QWEN.width), device="cuda").bfloat16()
+    out = torch.empty_like(hidden)
+    calls = {OURS: lambda step: layer(fresh.ids[step], hidden, out=out)}
+    return time_graphs(calls, seconds, steps=STEPS, before=fresh)[OURS].median
+
+
+def measure(table: Any, placement: str, group: str, settings: Settings) -> Iterator[Result]:
+    ids, hidden = table.model.inputs(np.random.default_rng(0), (1, 4), "bfloat16")
+    rows = int(table.model.sizes.sum())
+    edges = np.array([0, 2_500_011, 2_500_012, 2**31 // 160, 2**32 // 160, rows - 1]) % rows
+    planted = np.concatenate([edges, table.model.row_ids(ids).ravel()])
+    table.plant(planted)
+
+    start = time.perf_counter()
+    try:
+        layer = fe.Layer.load(table.path.parent, device="cuda", dtype="bfloat16", table=placement)
+    except MemoryError as error:
+        raise Skip(str(error)) from None
+    notes: dict[str, float | str] = {"load, s": time.perf_counter() - start}
+    for asked in (planted, np.tile(planted, IN_PLACE_ROWS // 16)):  # one size for each way
+        np.testing.assert_array_equal(layer.lookup(asked).astype(np.float32), table[asked])
+    expected = hidden.astype(np.float64) + table.model.term(ids, hidden)
+    expect_close("the float64 model", layer(ids, hidden), expected, 1e-2)
+
+    for tokens in (1, 512) if settings.quick else (1, 64, 256, 320, 512, 1024, 2048, 8192):
+        if settings.wants(group, f"{tokens} tokens"):
+            times = time_lookups(layer, tokens, settings.seconds)
+            notes["whole layer, µs"] = time_layer(layer, tokens, settings.seconds / 2)
+            hardware = f"{describe('cuda', 0)}, {settings.threads} CPU threads"
+            yield Result(group, f"{tokens} tokens", hardware, times, notes=notes)
+            notes = {}
+
+
+def run(settings: Settings) -> Iterator[Result]:
+    if not any(name.startswith("cuda") for name in fe.devices()):
+        raise Skip("no CUDA device")
+    with sparse_table(
+        settings, 25_000 if settings.quick else 20_000_000, width=QWEN.width
+    ) as table:
+        for placement in ("host", "device"):
+            group = f"Rows for CUDA from a {placement} table"
+            if settings.wants(group) or settings.wants(group, "8192 tokens"):
+                yield from measure(table, placement, group, settings)
