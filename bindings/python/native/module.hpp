@@ -8,6 +8,7 @@ namespace engram::python {
 void bind_arrays(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_layer(nb::module_& module);
+void bind_ops(nb::module_& module);
 void bind_state(nb::module_& module);
 void bind_stored_rows(nb::module_& module);
 

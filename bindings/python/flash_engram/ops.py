@@ -1,0 +1,233 @@
+"""The six operators of ONNX Runtime's `com.microsoft` domain that make up the Engram layer.
+
+Inputs, attributes and defaults are ONNX Runtime's. Results are arrays of the first input's kind,
+and one that does not apply is None. Every function also takes:
+
+- `device`: by default the GPU that an array is on, or else "cpu".
+- `out`: an array for the first result, or a tuple like the result, in which None asks for a new
+  array and False leaves a result out. An output may be an input, so a state is updated in place.
+- `stream`: the address of a CUDA stream; by default PyTorch's current one.
+"""
+
+from numbers import Real
+from typing import Any
+
+from . import _native
+from ._arguments import integer, text
+from ._arrays import Array
+from ._op_call import Out, call, flag, like_ids, outputs, packed, typed
+
+__all__ = [
+    "causal_conv_with_state",
+    "engram_gate",
+    "gather_block_quantized",
+    "ngram_hash_mapping",
+    "varlen_causal_conv_with_state",
+    "varlen_ngram_hash_mapping",
+]
+
+
+def ngram_hash_mapping(
+    input_ids: Array,
+    multipliers: Array,
+    vocab_sizes: Array,
+    *,
+    max_ngram_size: int,
+    n_head_per_ngram: int,
+    pad_id: int,
+    past_ids: Array = None,
+    head_offsets: Array = None,
+    eos_token_id: Array = None,
+    segment_ids: Array = None,
+    reset_on_eos: int = 0,
+    device: Any = None,
+    out: Out = None,
+    stream: int | None = None,
+) -> tuple[Array, Array]:
+    """Hashes the n-grams of (B, S) ids. Returns `hash_ids, present_ids`."""
+    arrays = (
+        input_ids,
+        like_ids(input_ids, "multipliers", multipliers),
+        like_ids(input_ids, "vocab_sizes", vocab_sizes),
+        None,
+        like_ids(input_ids, "past_ids", past_ids),
+        like_ids(input_ids, "head_offsets", head_offsets),
+        like_ids(input_ids, "eos_token_id", eos_token_id),
+        typed("segment_ids", segment_ids, "int32"),
+        None,
+        None,
+    )
+    attributes = _hash_attributes(max_ngram_size, n_head_per_ngram, pad_id, reset_on_eos)
+    where = call(arrays, outputs(out, 2), device, stream)
+    return _native.hash(where, arrays, False, *attributes, 0)
+
+
+def varlen_ngram_hash_mapping(
+    input_ids: Array,
+    multipliers: Array,
+    vocab_sizes: Array,
+    cumulative_sequence_length: Array,
+    *,
+    max_ngram_size: int,
+    n_head_per_ngram: int,
+    pad_id: int,
+    past_ids: Array = None,
+    head_offsets: Array = None,
+    eos_token_id: Array = None,
+    segment_ids: Array = None,
+    past_segment_ids: Array = None,
+    capture_count: Array = None,
+    reset_on_eos: int = 0,
+    state_update_capacity: int = 0,
+    device: Any = None,
+    out: Out = None,
+    stream: int | None = None,
+) -> tuple[Array, Array, Array, Array]:
+    """Hashes the n-grams of (T) ids, packed end to end.
+
+    Returns `hash_ids, present_ids, present_segment_ids, state_update`. The third needs
+    `segment_ids`, and the fourth a `state_update_capacity`.
+    """
+    arrays = (
+        input_ids,
+        like_ids(input_ids, "multipliers", multipliers),
+        like_ids(input_ids, "vocab_sizes", vocab_sizes),
+        typed("cumulative_sequence_length", cumulative_sequence_length, "int32"),
+        like_ids(input_ids, "past_ids", past_ids),
+        like_ids(input_ids, "head_offsets", head_offsets),
+        like_ids(input_ids, "eos_token_id", eos_token_id),
+        typed("segment_ids", segment_ids, "int32"),
+        typed("past_segment_ids", past_segment_ids, "int32"),
+        typed("capture_count", capture_count, "int32"),
+    )
+    attributes = _hash_attributes(max_ngram_size, n_head_per_ngram, pad_id, reset_on_eos)
+    capacity = integer("state_update_capacity", state_update_capacity)
+    where = call(arrays, outputs(out, 4, has_last=capacity > 0), device, stream)
+    return _native.hash(where, arrays, True, *attributes, capacity)
+
+
+def _hash_attributes(order: int, heads: int, pad_id: int, reset: int) -> tuple[int, int, int, int]:
+    return (
+        integer("max_ngram_size", order),
+        integer("n_head_per_ngram", heads),
+        integer("pad_id", pad_id),
+        flag("reset_on_eos", reset),
+    )
+
+
+def engram_gate(
+    key: Array,
+    query: Array,
+    value: Array,
+    key_norm_scale: Array,
+    query_norm_scale: Array,
+    *,
+    conv_norm_scale: Array = None,
+    epsilon: float = 1e-5,
+    device: Any = None,
+    out: Out = None,
+    stream: int | None = None,
+) -> tuple[Array, Array]:
+    """Gates a (B, S, D) value by how well each (B, S, C, D) key and query agree.
+
+    Returns `output, gated_value_normed`. The second needs `conv_norm_scale`.
+    """
+    if not isinstance(epsilon, float | Real):
+        raise TypeError(f"epsilon: {epsilon!r} is not a number")
+    arrays = (key, query, value, key_norm_scale, query_norm_scale, conv_norm_scale)
+    return _native.gate(call(arrays, outputs(out, 2), device, stream), arrays, float(epsilon))
+
+
+def gather_block_quantized(
+    data: Array,
+    indices: Array,
+    scales: Array,
+    *,
+    zero_points: Array = None,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    block_size: int = 128,
+    bits: int = 4,
+    out_of_range: str = "zero",
+    device: Any = None,
+    out: Out = None,
+    stream: int | None = None,
+) -> Array:
+    """Gathers from block-quantized data: `(data - zero_point) * scale`, in the type of `scales`.
+
+    4-bit data is a `Packed`. An index out of range gives zeros, or with `out_of_range="error"` a
+    ValueError.
+    """
+    arrays = (packed(data), indices, scales, packed(zero_points))
+    return _native.gather(
+        call(arrays, outputs(out, 1), device, stream),
+        arrays,
+        integer("gather_axis", gather_axis),
+        integer("quantize_axis", quantize_axis),
+        integer("block_size", block_size),
+        integer("bits", bits),
+        text("out_of_range", out_of_range),
+    )[0]
+
+
+def causal_conv_with_state(
+    input: Array,
+    weight: Array,
+    *,
+    bias: Array = None,
+    past_state: Array = None,
+    activation: str = "none",
+    dilation: int = 1,
+    channels_last: int = 0,
+    device: Any = None,
+    out: Out = None,
+    stream: int | None = None,
+) -> tuple[Array, Array]:
+    """A depthwise causal convolution of (B, channels, S), or (B, S, ...) with `channels_last`.
+
+    Returns `output, present_state`.
+    """
+    arrays = (input, weight, None, bias, past_state, None)
+    return _native.conv(
+        call(arrays, outputs(out, 2), device, stream),
+        arrays,
+        False,
+        text("activation", activation),
+        integer("dilation", dilation),
+        flag("channels_last", channels_last),
+        0,
+    )
+
+
+def varlen_causal_conv_with_state(
+    input: Array,
+    weight: Array,
+    cumulative_sequence_length: Array,
+    initial_state: Array,
+    *,
+    bias: Array = None,
+    capture_count: Array = None,
+    activation: str = "none",
+    dilation: int = 1,
+    state_update_capacity: int = 0,
+    device: Any = None,
+    out: Out = None,
+    stream: int | None = None,
+) -> tuple[Array, Array, Array]:
+    """A depthwise causal convolution of (T, channels), packed end to end.
+
+    Returns `output, final_state, state_update`. The third needs a `state_update_capacity`.
+    """
+    offsets = typed("cumulative_sequence_length", cumulative_sequence_length, "int32")
+    counts = typed("capture_count", capture_count, "int32")
+    arrays = (input, weight, offsets, bias, initial_state, counts)
+    capacity = integer("state_update_capacity", state_update_capacity)
+    return _native.conv(
+        call(arrays, outputs(out, 3, has_last=capacity > 0), device, stream),
+        arrays,
+        True,
+        text("activation", activation),
+        integer("dilation", dilation),
+        0,
+        capacity,
+    )
