@@ -1,0 +1,161 @@
+"""CausalConvWithState and VarlenCausalConvWithState."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support import DTYPES, Place, to_numpy
+from support.operator_cases import conv_case, int32
+from support.operators import Case, assert_same, assert_within_bound, oracle
+
+TYPES = pytest.mark.parametrize("dtype", DTYPES)
+LAYOUTS = pytest.mark.parametrize("layout", ["first", "last", "packed"])
+
+
+def one_by_one(case):
+    """The dense case of each sequence of a packed one."""
+    shared = {name: case[name] for name in ("weight", "bias", "activation", "dilation")}
+    for b, (begin, end) in enumerate(itertools.pairwise(case["cumulative_sequence_length"])):
+        own = {"input": case["input"][begin:end].T[None], "past_state": case["initial_state"][[b]]}
+        yield Case("CausalConvWithState", shared | own)
+
+
+def joined(results):
+    """The output and state of a packed case, from those of one_by_one()."""
+    outputs, states = zip(*results, strict=True)
+    return np.concatenate([output[0].T for output in outputs]), np.concatenate(states)
+
+
+def assert_right(case, place):
+    """ONNX Runtime has only the dense form in float32, whose error is far below any bound."""
+    wide = case.cast("float32")
+    if case.op == "CausalConvWithState":
+        output, state = oracle(wide, place)
+    else:
+        output, state = joined(oracle(alone, place) for alone in one_by_one(wide))
+    found = case.run(place)
+    assert found[0].dtype == case["input"].dtype
+    assert_within_bound(found[0], output, case)
+    assert_same(found[1:2], (state.astype(found[0].dtype),), case)
+
+
+@TYPES
+@LAYOUTS
+def test_random_cases_agree_with_onnxruntime(place, layout, dtype):
+    for seed in range(12):
+        assert_right(conv_case([seed, DTYPES.index(dtype)], dtype, layout=layout), place)
+
+
+@LAYOUTS
+@pytest.mark.parametrize(
+    ("lengths", "channels", "taps"),
+    [([3001], 40, (4, 3)), ([11, 2], 10240, (4, 3)), ([90, 3], 5, (33, 2)), ([40], 9, (3, 100))],
+)
+def test_long_wide_and_deep_shapes(place, layout, lengths, channels, taps):
+    sizes = {"lengths": lengths, "channels": channels, "taps": taps}
+    assert_right(conv_case(0, "bfloat16", layout=layout, everything=True, **sizes), place)
+
+
+def test_taps_run_from_oldest_to_newest(place):
+    arguments = {
+        "input": np.float32([[[5, 6, 7]]]),
+        "weight": np.float32([[[100, 10, 1]]]),
+        "past_state": np.float32([[[1, 2, 3, 4]]]),
+        "dilation": 2,
+    }
+    output, state = Case("CausalConvWithState", arguments).run(place)
+    assert output.tolist() == [[[135, 246, 357]]]
+    assert state.tolist() == [[[4, 5, 6, 7]]]
+
+
+@TYPES
+@LAYOUTS
+def test_chunks_equal_the_whole_bit_for_bit(place, layout, dtype):
+    case = conv_case(1, dtype, layout=layout, lengths=[150], channels=70, taps=(4, 3))
+    case = case.but(activation="silu")
+    axis = {"first": 2, "last": 1, "packed": 0}[layout]
+    name = "initial_state" if layout == "packed" else "past_state"
+    state, outputs = case[name], []
+    for chunk in np.split(case["input"], [1, 2, 5, 14, 15, 32, 99], axis):
+        part = case.but(input=chunk, **{name: state})
+        if layout == "packed":
+            part = part.but(cumulative_sequence_length=int32(0, len(chunk)))
+        output, state = part.run(place)[:2]
+        outputs.append(output)
+    assert_same((np.concatenate(outputs, axis), state), case.run(place)[:2])
+
+
+@TYPES
+def test_packed_equals_one_by_one(place, dtype):
+    case = conv_case(2, dtype, layout="packed", lengths=[1, 40, 2, 9, 1], taps=(4, 3), channels=21)
+    assert_same(case.run(place)[:2], joined(alone.run(place) for alone in one_by_one(case)))
+
+
+def test_nothing_leaks_over_a_boundary(place):
+    case = conv_case(0, layout="packed", lengths=[4, 1, 7], channels=8, taps=(4, 2))
+    clean = case.run(place)
+    case["input"][:4] = case["initial_state"][0] = np.nan
+    output, state, _ = case.run(place)
+    assert_same((output[4:], state[1:]), (clean[0][4:], clean[1][1:]))
+
+
+@LAYOUTS
+@pytest.mark.parametrize("length", [1, 4, 9, 300])
+def test_the_state_in_and_out_in_one_buffer(place, layout, length):
+    sizes = {"lengths": [length] * 3, "channels": 37, "taps": (4, 3)}
+    case = conv_case(length, "float16", layout=layout, everything=True, **sizes)
+    expected = case.run(place)
+    given = case.placed(place)
+    state = given["initial_state" if layout == "packed" else "past_state"]
+    results = case.function(**given, out=(None, state, None)[: len(expected)])
+    assert results[1] is state
+    assert_same(tuple(map(to_numpy, results)), expected)
+
+
+@TYPES
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_state_update_holds_the_first_inputs_and_then_zeros(place, dtype, kernel):
+    case = conv_case(0, dtype, layout="packed", lengths=[5, 2, 4, 3], channels=7, taps=(kernel, 1))
+    case = case.but(state_update_capacity=3, capture_count=int32(9, 3, 1, -2))
+    expected = np.zeros((4, 3, 7), dtype)
+    for b, (begin, count) in enumerate([(0, 3), (5, 2), (7, 1)]):
+        expected[b, :count] = case["input"][begin : begin + count]
+    assert_same(case.run(place, out=(None, None, np.ones_like(expected)))[2:], (expected,))
+
+
+def test_silu_of_large_sums_is_finite(place):
+    values = np.float32([[[-1e30, -200, -20, 0, 20, 200, 1e30]]])
+    arguments = {"input": values, "weight": np.ones((1, 1, 1), "f4"), "activation": "silu"}
+    output, _ = Case("CausalConvWithState", arguments).run(place)
+    np.testing.assert_allclose(output, np.maximum(values, 0), rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.devices("cuda")
+@pytest.mark.parametrize(
+    "offsets", [(1, 3, 9), (0, 3, 8), (0, 3, 99), (0, 0, 9), (0, 12, 9), (0, -(2**31), 9)]
+)
+def test_malformed_offsets_on_the_device_give_zeros_and_keep_the_state(offsets):
+    place = Place("cuda", resident=True)
+    case = conv_case(0, layout="packed", lengths=[3, 6], taps=(4, 3), everything=True)
+    out = tuple(np.ones_like(result) for result in case.run(place))
+    output, state, updates = case.but(cumulative_sequence_length=int32(*offsets)).run(
+        place, out=out
+    )
+    assert not output.any() and not updates.any()
+    assert_same((state,), (case["initial_state"],))
+    assert_right(case, place)
+
+
+@pytest.mark.parametrize("layout", ["first", "last"])
+def test_no_tokens_keep_the_past(place, layout):
+    case = conv_case(0, layout=layout, lengths=[0, 0], taps=(3, 2), everything=True)
+    assert_same(case.run(place), (case["input"], case["past_state"]))
+    ones = np.ones_like(case["past_state"])
+    assert not case.but(past_state=None).run(place, out=(None, ones))[1].any()
+
+
+def test_no_sequences_or_no_channels(place):
+    for shape in [(0, 2, 5), (2, 0, 5)]:
+        arguments = {"input": np.zeros(shape, "f4"), "weight": np.zeros((shape[1], 1, 4), "f4")}
+        results = Case("CausalConvWithState", arguments).run(place)
+        assert [result.shape for result in results] == [shape, (*shape[:2], 3)]
