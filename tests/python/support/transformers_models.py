@@ -1,0 +1,89 @@
+"""Small random Qwen4-Exp models, built and written by transformers itself."""
+
+import pytest
+
+SMALL_TEXT_MODEL = {
+    "vocab_size": 64,
+    "hidden_size": 32,
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 16,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2,
+    "moe_intermediate_size": 16,
+    "shared_expert_intermediate_size": 16,
+    "num_experts": 2,
+    "num_experts_per_tok": 1,
+    "hc_lowrank": 8,
+    "indexer_n_heads": 1,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 16,
+    "indexer_budget": 128,
+    "indexer_compress_ratio": 4,
+    "ple_layer_ids": [2],
+    "ple_embed_dim": 128,
+    "heads_per_ngram": 2,
+    "ngram_vocab_size_base": 211,
+    "make_ngram_vocab_size_divisible_by": 24,
+    "split_ngram_parts": 12,
+    "eos_token_id": 5,
+    "pad_token_id": 0,
+    "initializer_range": 0.2,
+}
+
+
+def import_both():
+    return pytest.importorskip("torch"), pytest.importorskip("transformers")
+
+
+def engram_layers(model):
+    return [module for name, module in model.named_modules() if name.endswith(".ple")]
+
+
+def randomize(layer):
+    """transformers starts the norms and the convolution at zero, which would hide their faults.
+
+    The new weights are exact in all three types.
+    """
+    torch, _ = import_both()
+    for name, weight in layer.named_parameters():
+        spread = weight.shape[1] ** -0.5 if "proj" in name else 0.4
+        weight.data = (spread * torch.randn(weight.shape)).bfloat16().half().to(weight.dtype)
+
+
+def text_model(**changes):
+    torch, transformers = import_both()
+    torch.manual_seed(0)
+    config = transformers.Qwen4ExpTextConfig(**SMALL_TEXT_MODEL | changes)
+    model = transformers.Qwen4ExpForCausalLM(config).eval()
+    for layer in engram_layers(model):
+        randomize(layer)
+    return model
+
+
+def vision_model():
+    torch, transformers = import_both()
+    torch.manual_seed(0)
+    config = transformers.Qwen4ExpConfig(
+        text_config=dict(SMALL_TEXT_MODEL),
+        vision_config={
+            "depth": 1,
+            "hidden_size": 16,
+            "intermediate_size": 16,
+            "num_heads": 2,
+            "patch_size": 2,
+            "out_hidden_size": SMALL_TEXT_MODEL["hidden_size"],
+            "num_position_embeddings": 16,
+        },
+        image_token_id=60,
+        video_token_id=61,
+        vision_start_token_id=62,
+        vision_end_token_id=63,
+    )
+    model = transformers.Qwen4ExpForConditionalGeneration(config).eval()
+    randomize(*engram_layers(model))
+    return model
