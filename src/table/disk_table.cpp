@@ -129,7 +129,9 @@ class DiskReader final : public RowReader {
     worker.misses.clear();
     worker.reads.clear();
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
-      if (i + kLookAhead < std::ssize(rows)) cache_.prefetch(rows[i + kLookAhead].id);
+      const int64_t left = std::ssize(rows) - i;
+      if (left > 2 * kLookAhead) cache_.prefetch_index(rows[i + 2 * kLookAhead].id);
+      if (left > kLookAhead) cache_.prefetch_contents(rows[i + kLookAhead].id);
       if (cache_.find(rows[i].id, to, rows[i].index)) continue;
       worker.misses.push_back(rows[i]);
       plan_reads(rows[i], to, worker.reads);

@@ -17,7 +17,6 @@ constexpr int64_t kMostRowsInPlace = 4096;
 
 /// Rows between a prefetch and its use: enough to fill a core's miss buffers.
 constexpr int64_t kLookAhead = 16;
-constexpr int64_t kCacheLine = 64;
 
 class MemoryReader final : public RowReader {
  public:
@@ -32,14 +31,7 @@ class MemoryReader final : public RowReader {
 
  private:
   void prefetch(int64_t id) const {
-    if (!from_.holds(id)) return;
-    const RowBytes row = from_.row(id);
-    for (int p = 0; p < kPlanes && from_.strides[p] > 0; ++p) {
-      for (int64_t at = 0; at < from_.strides[p]; at += kCacheLine) {
-        __builtin_prefetch(row.plane[p] + at, 0, 2);
-      }
-      __builtin_prefetch(row.plane[p] + from_.strides[p] - 1, 0, 2);
-    }
+    if (from_.holds(id)) prefetch_row(from_, id);
   }
 
   int64_t copy(IntArray ids, int64_t begin, int64_t end, const RowView& to) const {

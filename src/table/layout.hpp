@@ -47,6 +47,19 @@ inline int64_t aligned_shard_rows(const RowFormat& format, int64_t rows, int64_t
   return clamp(rows, 1, std::max(kStep, max_shard_bytes / row_bytes(format) / kStep * kStep));
 }
 
+/// Starts to load every cache line of a row in host memory.
+inline void prefetch_row(const RowView& from, int64_t id) {
+  asm volatile("");  // GCC drops the calls of a function that does nothing but prefetch
+  constexpr int64_t kCacheLine = 64;
+  const RowBytes row = from.row(id);
+  for (int p = 0; p < kPlanes && from.strides[p] > 0; ++p) {
+    for (int64_t at = 0; at < from.strides[p]; at += kCacheLine) {
+      __builtin_prefetch(row.plane[p] + at, 0, 2);
+    }
+    __builtin_prefetch(row.plane[p] + from.strides[p] - 1, 0, 2);
+  }
+}
+
 // These two write a row of a view of host memory that this part allocated.
 
 inline void copy_row(const RowView& to, int64_t index, const RowBytes& from) {

@@ -80,8 +80,17 @@ int64_t RowCache::useful_bytes(const RowFormat& format, int64_t rows) {
 
 RowCache::Set& RowCache::set(int64_t index) const { return static_cast<Set*>(sets_.get())[index]; }
 
-void RowCache::prefetch(int64_t id) const {
+void RowCache::prefetch_index(int64_t id) const {
   if (set_count_ > 0) __builtin_prefetch(&set(set_of(id)), 1);
+}
+
+void RowCache::prefetch_contents(int64_t id) const {
+  if (set_count_ == 0) return;
+  const int64_t at = set_of(id);
+  const std::unique_lock lock(set(at), std::try_to_lock);
+  if (const int way = lock ? set(at).way_of(id) : -1; way >= 0) {
+    prefetch_row(rows_, way * set_count_ + at);
+  }
 }
 
 bool RowCache::find(int64_t id, const RowView& to, int64_t index) {

@@ -22,8 +22,9 @@ class RowCache {
   /// The size past which a cache of a table with this many rows gains nothing.
   static int64_t useful_bytes(const RowFormat& format, int64_t rows);
 
-  /// Starts to load what the next two need for this id.
-  void prefetch(int64_t id) const;
+  /// A find waits twice for memory. These start the two loads, each some ids before the next step.
+  void prefetch_index(int64_t id) const;
+  void prefetch_contents(int64_t id) const;
 
   /// Copies the row to row `index` of `to`, if it is here.
   bool find(int64_t id, const RowView& to, int64_t index);
