@@ -37,6 +37,7 @@ add_subdirectory(src)
 if(ENGRAM_PYTHON)
   add_subdirectory(bindings/python)
 endif()
+add_subdirectory(bindings/onnxruntime)
 
 if(ENGRAM_TESTS)
   enable_testing()

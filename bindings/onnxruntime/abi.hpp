@@ -1,0 +1,222 @@
+// The part of ONNX Runtime's C ABI that the plug-in uses, as of API version 29 (release 1.29).
+//
+// Neither Debian 12 nor ONNX Runtime's wheels ship its header. The ABI only ever grows at the end
+// of a table or a struct, so these positions hold for every later release. The plug-in's tests call
+// each of them in a real one.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace engram::ort {
+
+constexpr uint32_t kApiVersion = 29;
+
+struct Status;  // null is success
+struct Domain;
+struct EpDevice;
+struct Graph;
+struct GraphSupport;
+struct HardwareDevice;
+struct KernelContext;
+struct KernelDef;
+struct KernelDefBuilder;
+struct KernelInfo;
+struct KernelRegistry;
+struct KeyValuePairs;
+struct Logger;
+struct MemoryInfo;
+struct Node;
+struct SessionOptions;
+struct Value;
+
+/// Numbered as in ONNX's TensorProto.
+using ElementType = int;
+constexpr ElementType kAnyType = 0;
+constexpr ElementType kFloat32 = 1;
+constexpr ElementType kInt32 = 6;
+constexpr ElementType kInt64 = 7;
+constexpr ElementType kFloat16 = 10;
+constexpr ElementType kBfloat16 = 16;
+
+constexpr int kFail = 1;  // error codes
+constexpr int kInvalidArgument = 2;
+constexpr int kCpu = 0;  // kinds of memory and of hardware
+constexpr int kGpu = 1;
+
+using Function = void (*)();
+using Table = const Function*;
+
+struct ApiBase {
+  Table (*get_api)(uint32_t version);
+  const char* (*get_version)();
+};
+
+// What the plug-in implements. A null callback is one that it lacks.
+
+struct CustomOp {
+  uint32_t version = kApiVersion;
+  Function create_kernel_v1 = nullptr;
+  const char* (*name)(const CustomOp*) = nullptr;
+  const char* (*provider)(const CustomOp*) = nullptr;
+  ElementType (*input_type)(const CustomOp*, size_t) = nullptr;
+  size_t (*input_count)(const CustomOp*) = nullptr;
+  ElementType (*output_type)(const CustomOp*, size_t) = nullptr;
+  size_t (*output_count)(const CustomOp*) = nullptr;
+  Function compute_v1 = nullptr;
+  void (*destroy_kernel)(void*) = nullptr;
+  int (*input_is_optional)(const CustomOp*, size_t) = nullptr;
+  int (*output_is_optional)(const CustomOp*, size_t) = nullptr;
+  int (*input_memory_type)(const CustomOp*, size_t) = nullptr;  // 0: the provider's own
+  Function variadic[4] = {};
+  Status* (*create_kernel)(const CustomOp*, Table, const KernelInfo*, void**) = nullptr;
+  Status* (*compute)(void*, KernelContext*) = nullptr;
+  Function rest[7] = {};
+};
+
+struct KernelImpl {
+  uint32_t version = kApiVersion;
+  uint32_t flags = 0;
+  Status* (*compute)(KernelImpl*, KernelContext*) = nullptr;
+  void (*release)(KernelImpl*) = nullptr;
+  Function rest[2] = {};
+};
+
+struct Ep {
+  uint32_t version = kApiVersion;
+  const char* (*name)(const Ep*) = nullptr;
+  Status* (*claim_nodes)(Ep*, const Graph*, GraphSupport*) = nullptr;
+  Function compiling_and_memory[10] = {};
+  Status* (*kernel_registry)(Ep*, const KernelRegistry**) = nullptr;
+  Function rest[12] = {};
+};
+
+struct EpFactory {
+  uint32_t version = kApiVersion;
+  const char* (*name)(const EpFactory*) = nullptr;
+  const char* (*vendor)(const EpFactory*) = nullptr;
+  Status* (*supported_devices)(EpFactory*, const HardwareDevice* const*, size_t, EpDevice**, size_t,
+                               size_t*) = nullptr;
+  Status* (*create_ep)(EpFactory*, const HardwareDevice* const*, const KeyValuePairs* const*,
+                       size_t, const SessionOptions*, const Logger*, Ep**) = nullptr;
+  void (*release_ep)(EpFactory*, Ep*) = nullptr;
+  uint32_t (*vendor_id)(const EpFactory*) = nullptr;
+  const char* (*version_text)(const EpFactory*) = nullptr;
+  Function validate_compiled_model = nullptr;
+  Function allocators[2] = {};
+  Status* (*create_data_transfer)(EpFactory*, void**) = nullptr;
+  bool (*is_stream_aware)(const EpFactory*) = nullptr;
+  Function rest[8] = {};
+};
+
+// What the plug-in calls.
+
+enum class Api : uint8_t { kCore, kEp };
+
+/// Finds the tables, or tells why not. Every export calls it first.
+Status* connect(const ApiBase* base) noexcept;
+Table table(Api api);
+
+/// Throws a failure as an engram::Error.
+void check(Status* status);
+
+/// Whether it is a success.
+bool succeeded(Status* status);
+
+/// The failure that is being handled, for ONNX Runtime.
+Status* current_failure() noexcept;
+
+/// What every callback runs its work in: no exception may reach ONNX Runtime.
+template <class Body>
+Status* guarded(const Body& body) noexcept {
+  try {
+    body();
+    return nullptr;
+  } catch (...) {
+    return current_failure();
+  }
+}
+
+template <Api kApi, int kPosition, class Result, class... Args>
+struct Entry {
+  Result in(Table functions, Args... args) const {
+    return reinterpret_cast<Result (*)(Args...)>(functions[kPosition])(args...);
+  }
+  Result operator()(Args... args) const { return in(table(kApi), args...); }
+};
+
+template <int kPosition, class Result, class... Args>
+using Core = Entry<Api::kCore, kPosition, Result, Args...>;
+template <int kPosition, class Result, class... Args>
+using ForEps = Entry<Api::kEp, kPosition, Result, Args...>;
+
+using Text = const char*;
+using CreateKernel = Status* (*)(void* state, const KernelInfo*, KernelImpl**);
+
+// These keep ONNX Runtime's names, so that its documentation can be searched for them.
+// NOLINTBEGIN(readability-identifier-naming)
+constexpr Core<0, Status*, int, Text> CreateStatus;
+constexpr Core<2, Text, const Status*> GetErrorMessage;
+constexpr Core<26, Status*, Text, Domain**> CreateCustomOpDomain;
+constexpr Core<27, Status*, Domain*, const CustomOp*> CustomOpDomain_Add;
+constexpr Core<28, Status*, SessionOptions*, Domain*> AddCustomOpDomain;
+constexpr Core<72, Status*, const MemoryInfo*, int*> MemoryInfoGetId;
+constexpr Core<85, Status*, const KernelInfo*, Text, float*> KernelInfoGetAttribute_float;
+constexpr Core<86, Status*, const KernelInfo*, Text, int64_t*> KernelInfoGetAttribute_int64;
+constexpr Core<87, Status*, const KernelInfo*, Text, char*, size_t*> KernelInfoGetAttribute_string;
+constexpr Core<88, Status*, const KernelContext*, size_t*> KernelContext_GetInputCount;
+constexpr Core<89, Status*, const KernelContext*, size_t*> KernelContext_GetOutputCount;
+constexpr Core<90, Status*, const KernelContext*, size_t, const Value**> KernelContext_GetInput;
+constexpr Core<91, Status*, KernelContext*, size_t, const int64_t*, size_t, Value**>
+    KernelContext_GetOutput;
+constexpr Core<93, void, Status*> ReleaseStatus;
+constexpr Core<193, Status*, const KernelContext*, void**> KernelContext_GetGPUComputeStream;
+constexpr Core<194, Status*, const Value*, const MemoryInfo**> GetTensorMemoryInfo;
+constexpr Core<225, void, const MemoryInfo*, int*> MemoryInfoGetDeviceType;
+constexpr Core<297, Text, const KeyValuePairs*, Text> GetKeyValue;
+constexpr Core<300, void, KeyValuePairs*> ReleaseKeyValuePairs;
+constexpr Core<307, int, const HardwareDevice*> HardwareDevice_Type;
+constexpr Core<317, Table> GetEpApi;
+constexpr Core<344, Status*, const Graph*, size_t*> Graph_GetNumNodes;
+constexpr Core<345, Status*, const Graph*, const Node**, size_t> Graph_GetNodes;
+constexpr Core<378, Status*, const Value*, const void**> GetTensorData;
+constexpr Core<379, Status*, const SessionOptions*, KeyValuePairs**> GetSessionOptionsConfigEntries;
+constexpr Core<391, Status*, const KernelInfo*, KeyValuePairs**> KernelInfo_GetConfigEntries;
+constexpr Core<414, Status*, const Value*, ElementType*, const int64_t**, size_t*>
+    GetTensorElementTypeAndShapeDataReference;
+
+constexpr ForEps<0, Status*, EpFactory*, const HardwareDevice*, const KeyValuePairs*,
+                 const KeyValuePairs*, EpDevice**>
+    CreateEpDevice;
+constexpr ForEps<3, Status*, GraphSupport*, const Node*> EpGraphSupportInfo_AddSingleNode;
+constexpr ForEps<18, Status*, KernelRegistry**> CreateKernelRegistry;
+constexpr ForEps<20, Status*, KernelRegistry*, const KernelDef*, CreateKernel, void*>
+    KernelRegistry_AddKernel;
+constexpr ForEps<21, Status*, KernelDefBuilder**> CreateKernelDefBuilder;
+constexpr ForEps<22, void, KernelDefBuilder*> ReleaseKernelDefBuilder;
+constexpr ForEps<23, Status*, KernelDefBuilder*, Text> KernelDefBuilder_SetOperatorType;
+constexpr ForEps<24, Status*, KernelDefBuilder*, Text> KernelDefBuilder_SetDomain;
+constexpr ForEps<25, Status*, KernelDefBuilder*, int, int> KernelDefBuilder_SetSinceVersion;
+constexpr ForEps<26, Status*, KernelDefBuilder*, Text> KernelDefBuilder_SetExecutionProvider;
+constexpr ForEps<32, Status*, KernelDefBuilder*, KernelDef**> KernelDefBuilder_Build;
+constexpr ForEps<33, void, KernelDef*> ReleaseKernelDef;
+constexpr ForEps<41, Status*, GraphSupport*, const Node*, const KernelDef**>
+    EpGraphSupportInfo_LookUpKernel;
+constexpr ForEps<43, Status*, const KernelInfo*, const Ep**> KernelInfo_GetEp;
+// NOLINTEND(readability-identifier-naming)
+
+/// The result of an entry whose last argument receives one.
+template <class T, class Call, class... Args>
+T get(Call call, Args... args) {
+  T result{};
+  check(call(args..., &result));
+  return result;
+}
+
+template <class T, class Release>
+std::unique_ptr<T, Release> own(T* object, Release release) {
+  return {object, release};
+}
+
+}  // namespace engram::ort

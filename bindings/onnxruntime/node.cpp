@@ -1,0 +1,106 @@
+#include "node.hpp"
+
+#include <charconv>
+#include <string_view>
+
+namespace engram::ort {
+namespace {
+
+// ONNX Runtime stores a provider's option "threads" under this name.
+constexpr const char* kThreadsEntry = "ep.flashengramexecutionprovider.threads";
+
+engram_dtype dtype_of(ElementType type) {
+  switch (type) {
+    case kFloat32: return ENGRAM_FLOAT32;
+    case 2: return ENGRAM_UINT8;
+    case kInt32: return ENGRAM_INT32;
+    case kInt64: return ENGRAM_INT64;
+    case kFloat16: return ENGRAM_FLOAT16;
+    case kBfloat16: return ENGRAM_BFLOAT16;
+    case 17: return ENGRAM_FLOAT8_E4M3FN;
+    case 18: return ENGRAM_FLOAT8_E4M3FNUZ;
+    case 19: return ENGRAM_FLOAT8_E5M2;
+    case 20: return ENGRAM_FLOAT8_E5M2FNUZ;
+    case 21: return ENGRAM_UINT4;
+    case 22: return ENGRAM_INT4;
+    case 23: return ENGRAM_FLOAT4_E2M1;
+    default:
+      throw Error(ENGRAM_ERROR_TYPE, "an array has ONNX's element type " + std::to_string(type) +
+                                         ", which none of these operators takes");
+  }
+}
+
+Tensor view_of(const Value* value) {
+  if (value == nullptr) return {};
+  ElementType type = kAnyType;
+  const int64_t* shape = nullptr;
+  size_t rank = 0;
+  check(GetTensorElementTypeAndShapeDataReference(value, &type, &shape, &rank));
+  const auto* memory = get<const MemoryInfo*>(GetTensorMemoryInfo, value);
+  int kind = kCpu;
+  MemoryInfoGetDeviceType(memory, &kind);
+  // The only GPU provider that has these kernels is CUDA's.
+  return {get<const void*>(GetTensorData, value), dtype_of(type), std::span(shape, rank),
+          kind == kGpu ? ENGRAM_MEMORY_CUDA : ENGRAM_MEMORY_HOST,
+          get<int>(MemoryInfoGetId, memory)};
+}
+
+}  // namespace
+
+void read_attribute(const KernelInfo* node, const char* name, int64_t& value) {
+  succeeded(KernelInfoGetAttribute_int64(node, name, &value));
+}
+
+void read_attribute(const KernelInfo* node, const char* name, bool& value) {
+  int64_t number = 0;
+  if (succeeded(KernelInfoGetAttribute_int64(node, name, &number))) value = number != 0;
+}
+
+void read_attribute(const KernelInfo* node, const char* name, float& value) {
+  succeeded(KernelInfoGetAttribute_float(node, name, &value));
+}
+
+void read_attribute(const KernelInfo* node, const char* name, std::string& value) {
+  size_t size = 0;  // with the final zero
+  if (!succeeded(KernelInfoGetAttribute_string(node, name, nullptr, &size))) return;
+  value.resize(size);
+  check(KernelInfoGetAttribute_string(node, name, value.data(), &size));
+  value.pop_back();
+}
+
+int64_t required_attribute(const KernelInfo* node, const char* name) {
+  int64_t value = 0;
+  if (succeeded(KernelInfoGetAttribute_int64(node, name, &value))) return value;
+  throw Error(ENGRAM_ERROR_VALUE, std::string(name) + ": this integer attribute is required");
+}
+
+int32_t threads_in(KeyValuePairs* configuration) {
+  const auto entries = own(configuration, ReleaseKeyValuePairs);
+  const char* entry = GetKeyValue(entries.get(), kThreadsEntry);
+  if (entry == nullptr) return 0;
+  const std::string_view text = entry;
+  int32_t threads = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), threads);
+  if (error != std::errc() || *end != '\0') {
+    throw Error(ENGRAM_ERROR_VALUE, "threads: '" + std::string(text) + "' is not a count");
+  }
+  return threads;
+}
+
+Tensor input(const KernelContext* context, size_t index) {
+  if (index >= get<size_t>(KernelContext_GetInputCount, context)) return {};
+  return view_of(get<const Value*>(KernelContext_GetInput, context, index));
+}
+
+ops::Outputs outputs(KernelContext* context, const engram_op_plan& plan) {
+  ops::Outputs arrays;
+  const size_t count = std::min(get<size_t>(KernelContext_GetOutputCount, context), arrays.size());
+  for (size_t i = 0; i < count; ++i) {
+    const engram_op_output& planned = plan.outputs[i];
+    arrays[i] = view_of(get<Value*>(KernelContext_GetOutput, context, i, +planned.shape,
+                                    static_cast<size_t>(planned.rank)));
+  }
+  return arrays;
+}
+
+}  // namespace engram::ort

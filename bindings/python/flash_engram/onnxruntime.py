@@ -1,0 +1,69 @@
+"""Runs the six Engram operators of an unmodified ONNX model on FlashEngram's kernels."""
+
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from . import _native
+from ._arguments import StrPath
+
+__all__ = ["PROVIDER", "library_path", "session"]
+
+PROVIDER = "FlashEngramExecutionProvider"
+"""The name on the nodes that ran on our CPU kernels, in a session's profile."""
+
+_THREADS_ENTRY = f"ep.{PROVIDER.lower()}.threads"
+_CUSTOM_OPS_ENTRY = "flash_engram.has_custom_ops"
+_registering = threading.Lock()
+
+
+def library_path() -> str:
+    """The plug-in, for any of ONNX Runtime's languages.
+
+    It is both a library of custom operators (CPU and CUDA) and an execution provider (CPU).
+    """
+    return str(Path(_native.__file__).with_name("libflash_engram_onnxruntime.so"))
+
+
+def session(model: StrPath | bytes, **options: Any) -> Any:
+    """An `onnxruntime.InferenceSession` in which this library runs the six operators.
+
+    `model` is a path or a model's bytes, and reaches ONNX Runtime as it is. `options` are those of
+    `InferenceSession`. With "CUDAExecutionProvider" among the `providers`, our kernels run inside
+    that provider, and `sess_options` keeps them for its later sessions.
+    """
+    import onnxruntime
+
+    settings = options.pop("sess_options", None) or onnxruntime.SessionOptions()
+    if settings.has_providers():
+        raise ValueError("sess_options: it holds providers, which must be given as `providers`")
+    providers = list(options.pop("providers", None) or ["CPUExecutionProvider"])
+    if (each := options.pop("provider_options", None)) is not None:
+        providers = list(zip(providers, each, strict=True))
+    names = [entry if isinstance(entry, str) else entry[0] for entry in providers]
+    if "CUDAExecutionProvider" in names:
+        _add_custom_ops(settings)
+    else:
+        _register_provider(onnxruntime)
+        if PROVIDER not in names:
+            providers.insert(0, (PROVIDER, {"threads": settings.intra_op_num_threads}))
+    # ONNX Runtime would answer a failure by trying its own kernels, with only a printed note.
+    options.setdefault("enable_fallback", False)
+    source = model if isinstance(model, bytes) else os.fspath(model)
+    return onnxruntime.InferenceSession(source, settings, providers=providers, **options)
+
+
+def _register_provider(onnxruntime: Any) -> None:
+    with _registering:
+        if all(device.ep_name != PROVIDER for device in onnxruntime.get_ep_devices()):
+            onnxruntime.register_execution_provider_library(PROVIDER, library_path())
+
+
+def _add_custom_ops(settings: Any) -> None:
+    try:
+        settings.get_session_config_entry(_CUSTOM_OPS_ENTRY)
+    except RuntimeError:  # a second registration would clash with the first
+        settings.register_custom_ops_library(library_path())
+        settings.add_session_config_entry(_CUSTOM_OPS_ENTRY, "1")
+        settings.add_session_config_entry(_THREADS_ENTRY, str(settings.intra_op_num_threads))

@@ -1,0 +1,226 @@
+"""The plug-in inside stock ONNX Runtime."""
+
+import ctypes
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+from support import Place, assert_accurate, relative_error
+from support.exported_graph import exported_graph, new_sequences
+from support.operator_cases import CODES, conv_case, full_cases, gate_case, gather_case, hash_case
+from support.operators import (
+    SCHEMAS,
+    assert_same,
+    has_onnxruntime_oracle,
+    onnx_model,
+    session_options,
+    stock_session,
+)
+
+from flash_engram.onnxruntime import PROVIDER, library_path, session
+
+pytestmark = pytest.mark.devices("cpu")
+needs_schemas = pytest.mark.skipif(not has_onnxruntime_oracle(), reason="needs ONNX Runtime 1.31")
+needs_cuda_provider = pytest.mark.skipif(
+    "CUDAExecutionProvider" not in onnxruntime.get_available_providers(),
+    reason="this ONNX Runtime has no CUDA provider",
+)
+InvalidArgument = onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument
+
+
+def as_provider(model, options):
+    return session(model.SerializeToString(), sess_options=options)
+
+
+def as_custom_ops(model, options):
+    options.register_custom_ops_library(library_path())
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+    )
+
+
+def on_cuda(model, options):
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    providers = ["CUDAExecutionProvider"]
+    return session(model.SerializeToString(), sess_options=options, providers=providers)
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(as_provider, marks=needs_schemas),
+        as_custom_ops,
+        pytest.param(on_cuda, marks=needs_cuda_provider),
+    ]
+)
+def way(request):
+    """Each way of loading the plug-in."""
+    return request.param
+
+
+def cases():
+    yield from full_cases().values()
+    for seed, codes in enumerate(CODES):
+        dtype = ("float32", "float16")[seed % 2]
+        yield hash_case(seed)
+        yield hash_case(seed, packed=True)
+        yield gate_case(seed, dtype)
+        yield gather_case(seed, codes, dtype)
+        yield conv_case(seed, dtype)
+        yield conv_case(seed, dtype, layout="packed")
+
+
+def test_each_operator_gives_the_librarys_bits(way):
+    place = Place("cuda" if way is on_cuda else "cpu")
+    for case in cases():
+        assert_same(case.run_in(way(case.model(), session_options())), case.run(place), case)
+
+
+def test_bfloat16_which_onnxruntimes_cpu_kernels_lack(way):
+    for case in list(full_cases().values())[2:]:
+        case = case.cast("bfloat16")
+        widen = onnx.helper.make_node("Cast", ["output"], ["wide"], to=onnx.TensorProto.FLOAT)
+        model = onnx_model([case.node(), widen], {}, ["wide"], case.inputs)
+        expected = case.run(Place("cuda" if way is on_cuda else "cpu"))[0].astype(np.float32)
+        assert_same(way(model, session_options()).run(None, {}), (expected,), case)
+
+
+def test_outputs_left_out(way):
+    case = full_cases()["VarlenNGramHashMapping"]
+    expected = case.run(Place("cpu"))
+    for names in (["hash_ids"], ["hash_ids", "", "", "state_update"]):
+        node = case.node()
+        node.output[:] = names
+        model = onnx_model([node], {}, filter(None, names), case.inputs)
+        wanted = [result for name, result in zip(names, expected, strict=False) if name]
+        assert_same(way(model, session_options()).run(None, {}), wanted)
+
+
+def test_the_exported_graph_is_the_layer(way, model):
+    ids, hidden = model.inputs(np.random.default_rng(0), (2, 30))
+    ours = way(exported_graph(model), onnxruntime.SessionOptions())
+    output, _, _ = ours.run(None, new_sequences(model, ids, hidden))
+    assert_accurate(output.reshape(hidden.shape), model, ids, hidden)
+
+
+@needs_schemas
+def test_the_exported_graph_gives_the_same_with_and_without_the_plug_in(way, model):
+    graph = exported_graph(model)
+    ours, stock = way(graph, onnxruntime.SessionOptions()), stock_session(graph)
+    rng, states = np.random.default_rng(1), {}
+    for length in (12, 1, 1, 5):
+        feeds = new_sequences(model, *model.inputs(rng, (3, length))) | states
+        (output, ids, state), expected = ours.run(None, feeds), stock.run(None, feeds)
+        assert relative_error(output, expected[0]) < 1e-5
+        np.testing.assert_array_equal(ids, expected[1])
+        assert relative_error(state, expected[2]) < 1e-5
+        states = {"past_ids": ids, "past_state": state}
+
+
+def test_a_state_bound_as_input_and_output(way, model):
+    ours = way(exported_graph(model), session_options())
+    feeds = new_sequences(model, *model.inputs(np.random.default_rng(2), (2, 4)))
+    feeds["past_state"] += 1
+    expected = ours.run(None, feeds)
+    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(a) for name, a in feeds.items()}
+    binding = ours.io_binding()
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_output("output")
+    binding.bind_ortvalue_output("present_ids", values["past_ids"])
+    binding.bind_ortvalue_output("present_state", values["past_state"])
+    ours.run_with_iobinding(binding)
+    states = values["past_ids"].numpy(), values["past_state"].numpy()
+    assert_same((binding.copy_outputs_to_cpu()[0], *states), expected)
+
+
+@needs_schemas
+def test_the_profile_shows_whose_kernels_ran_a_file_with_external_data(model, tmp_path):
+    path = tmp_path / "engram.onnx"
+    onnx.save(exported_graph(model), path, save_as_external_data=True, location="weights")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling = True
+    options.profile_file_prefix = str(tmp_path / "profile")
+    ours = session(path, sess_options=options)
+    assert isinstance(ours, onnxruntime.InferenceSession)
+    assert ours.get_outputs()[0].shape[2:] == [model.streams, model.width]  # inferred
+    ours.run(None, new_sequences(model, *model.inputs(np.random.default_rng(0), (1, 3))))
+    profile = Path(ours.end_profiling())
+    events = [event["args"] for event in json.loads(profile.read_text()) if event["cat"] == "Node"]
+    ran = {event["op_name"]: event["provider"] for event in events}
+    expected = {"NGramHashMapping", "GatherBlockQuantized", "EngramGate", "CausalConvWithState"}
+    assert {op for op, provider in ran.items() if provider == PROVIDER} == expected
+    assert ran["MatMul"] == "CPUExecutionProvider"
+    profile.unlink()
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_other_operators_of_the_domain_are_left_alone(way):
+    case = gate_case(0)
+    gelu = onnx.helper.make_node("FastGelu", ["output"], ["y"], domain="com.microsoft")
+    model = onnx_model([case.node(), gelu], {}, ["output", "y"], case.inputs)
+    x, y = way(model, session_options()).run(None, {})
+    expected = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+    assert relative_error(y, expected) < 1e-4
+
+
+def test_a_bad_value_fails_the_run_with_our_message(way):
+    case = full_cases()["NGramHashMapping"]
+    case["vocab_sizes"][0] = 0
+    ours = way(case.model(), session_options())
+    with pytest.raises(InvalidArgument, match="vocab_sizes: entry 0 is 0, but must be positive"):
+        case.run_in(ours)
+
+
+def test_an_attribute_that_we_lack_is_refused(way):
+    case = conv_case(0).but(past_state=None, state_window=2)
+    with pytest.raises(Exception, match="state_window: it is 2, but FlashEngram takes only 0"):
+        way(case.model(), session_options())
+
+
+@needs_schemas
+@pytest.mark.parametrize(("threads", "message"), [("many", "'many' is not"), (-1, "threads: -1")])
+def test_the_providers_threads_reach_the_kernels(threads, message):
+    case = gate_case(0)
+    options = {"sess_options": session_options(), "providers": [(PROVIDER, {"threads": threads})]}
+    with pytest.raises(Exception, match=message):
+        case.run_in(session(case.model().SerializeToString(), **options))
+
+
+@needs_schemas
+@pytest.mark.filterwarnings("ignore:Specified provider")
+@pytest.mark.parametrize("provider", ["CPUExecutionProvider", "CUDAExecutionProvider"])
+def test_sessions_share_options_and_run_in_threads(provider):
+    # Only the plug-in has a CPU kernel for this operator.
+    case, options = full_cases()[list(SCHEMAS)[-1]], session_options()
+    given = {"sess_options": options, "providers": [provider], "provider_options": [{}]}
+    sessions = [session(case.model().SerializeToString(), **given) for _ in range(2)]
+    del options, given
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(case.run_in, sessions * 4):
+            assert relative_error(found[0], case.run(Place("reference"))[0]) < 1e-5
+
+
+def test_a_release_with_an_older_interface_is_refused():
+    messages = []
+
+    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)
+    def create_status(_code, message):
+        messages.append(message)
+        return 1
+
+    table = (ctypes.c_void_p * 1)(ctypes.cast(create_status, ctypes.c_void_p))
+
+    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_uint32)
+    def get_api(version):
+        return ctypes.addressof(table) if version <= 28 else None
+
+    base = (ctypes.c_void_p * 2)(ctypes.cast(get_api, ctypes.c_void_p))
+    assert ctypes.CDLL(library_path()).RegisterCustomOps(None, base) == 1
+    assert messages == [b"FlashEngram needs ONNX Runtime 1.29 or later"]
