@@ -71,8 +71,14 @@ ENGRAM_HD float zero_point_at(const GatherOp& op, int64_t i) {
   return code_value(op.code_type, packed_code(op.zero_points.as<const uint8_t>(), op.bits, i));
 }
 
-/// Element `at` of the data, dequantized. Every backend gives this float32, rounded once.
-ENGRAM_HD float dequantize_at(const GatherOp& op, int64_t at) {
+/// The indices of a scale and a zero point.
+struct GatherBlock {
+  int64_t scale;
+  int64_t zero;
+};
+
+/// Those of element `at` of the data.
+ENGRAM_HD GatherBlock block_at(const GatherOp& op, int64_t at) {
   int64_t scale = 0;
   int64_t zero = 0;
   int64_t rest = at;
@@ -83,6 +89,12 @@ ENGRAM_HD float dequantize_at(const GatherOp& op, int64_t at) {
     zero += block * a.zero_stride;
     rest /= a.size;
   }
+  return {scale, zero};
+}
+
+/// Element `at` of the data, dequantized. Every backend gives this float32, rounded once.
+ENGRAM_HD float dequantize_at(const GatherOp& op, int64_t at) {
+  const auto [scale, zero] = block_at(op, at);
   const float code =
       code_value(op.code_type, packed_code(op.data.as<const uint8_t>(), op.bits, at));
   return (code - zero_point_at(op, zero)) * load_float(op.dtype, op.scales.as<const void>(), scale);
