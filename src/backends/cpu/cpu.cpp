@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu.hpp"
 
 #include "backends/cpu/layer.hpp"
+#include "backends/cpu/operators.hpp"
 #include "backends/host/host_backend.hpp"
 
 namespace engram {
@@ -14,6 +15,10 @@ class CpuBackend final : public HostBackend {
 
   std::unique_ptr<DeviceLayer> new_layer(const LayerSetup& setup) override {
     return cpu::new_layer(isa_, setup);
+  }
+
+  std::unique_ptr<Operators> new_operators() override {
+    return std::make_unique<cpu::CpuOperators>(isa_);
   }
 
  private:

@@ -88,7 +88,7 @@ HWY_INLINE Codes gguf_nibbles(const uint8_t* codes, int i) {
 }
 
 HWY_INLINE Floats gguf_half(const uint8_t* block, int index) {
-  return from_float16_bits(hn::Set(kLanesOf<uint16_t>, load<uint16_t>(block + 2 * int64_t{index})));
+  return splat_element(load<F16>(block + 2 * int64_t{index}));
 }
 
 template <int kBits, bool kHasMinimum>

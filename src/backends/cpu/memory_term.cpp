@@ -74,7 +74,7 @@ void MemoryTerm::take_key(const ProjectedBlock& block, int64_t range_begin,
   GateSums* sums = &partial(block.first_token, block.part, block.first);
   for (int64_t t = -kTokensAhead; t < block.tokens; ++t) {
     if (t + kTokensAhead < block.tokens) {
-      prefetch_bytes(hidden + (t + kTokensAhead) * stride, block.count * element_bytes_);
+      prefetch_row(hidden + (t + kTokensAhead) * stride, block.count * element_bytes_);
     }
     if (t < 0) continue;
     sums[t] = kernels_.key_sums(block.sums + t * kSumsStride, hidden + t * stride,

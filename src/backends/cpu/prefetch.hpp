@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 namespace engram::cpu {
@@ -10,11 +12,26 @@ constexpr int64_t kCacheLine = 64;
 /// the first.
 inline void prefetch_line(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-/// `bytes` is positive.
-inline void prefetch_bytes(const void* first, int64_t bytes) {
+/// `bytes` is positive. Of a long row, the hardware reads the rest ahead by itself.
+inline void prefetch_row(const void* first, int64_t bytes) {
   const auto* from = static_cast<const uint8_t*>(first);
-  for (int64_t i = 0; i < bytes - 1; i += kCacheLine) prefetch_line(from + i);
-  prefetch_line(from + bytes - 1);
+  const int64_t last = std::min(bytes, 8 * kCacheLine) - 1;
+  for (int64_t i = 0; i < last; i += kCacheLine) prefetch_line(from + i);
+  prefetch_line(from + last);
+}
+
+/// Calls finish(i, start(i)) for each i, with the starts some way ahead. A random row is a miss in
+/// every cache and in the TLB, so many have to be on their way at any time.
+template <class Start, class Finish>
+void read_ahead(int64_t begin, int64_t end, const Start& start, const Finish& finish) {
+  constexpr int64_t kAhead = 16;
+  std::array<decltype(start(begin)), kAhead> started;
+  for (int64_t i = begin; i < std::min(begin + kAhead, end); ++i) started[i % kAhead] = start(i);
+  for (int64_t i = begin; i < end; ++i) {
+    const auto current = started[i % kAhead];
+    if (i + kAhead < end) started[i % kAhead] = start(i + kAhead);
+    finish(i, current);
+  }
 }
 
 }  // namespace engram::cpu

@@ -81,6 +81,15 @@ HWY_INLINE Floats from_e4m3_over_256(LanesOf<int16_t> codes) {
   return from_float16_bits(shifted & hn::Set(kLanesOf<uint16_t>, 0xBF80));
 }
 
+template <class T>
+HWY_INLINE Floats splat_element(T x) {
+  if constexpr (std::is_same_v<T, F16>) {
+    return from_float16_bits(hn::Set(kLanesOf<uint16_t>, x.bits));
+  } else {
+    return splat(to_float(x));
+  }
+}
+
 /// How many elements a load or a store has: a vector's worth, or else an int64_t below that.
 struct Whole {};
 
