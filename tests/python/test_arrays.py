@@ -161,7 +161,8 @@ def test_no_array_is_kept(plain, model, rng):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_torch_on_the_host(load, device, model, rng, dtype):
-    torch = pytest.importorskip("torch")
+    import torch
+
     layer = load(torch.device(device) if device == "cpu" else device, getattr(torch, dtype))
     ids, hidden = model.inputs(rng, (3, 7), dtype)
     transposed = to_torch(hidden.swapaxes(0, 1)).transpose(0, 1)
@@ -173,7 +174,8 @@ def test_torch_on_the_host(load, device, model, rng, dtype):
 
 
 def test_torch_tensors_that_cannot_be_used(plain, model, rng):
-    torch = pytest.importorskip("torch")
+    import torch
+
     ids, hidden = model.inputs(rng, (1, 3))
     tracked = to_torch(hidden).requires_grad_()
     with pytest.raises(ValueError, match=r"^hidden: .*gradient"):

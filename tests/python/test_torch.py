@@ -13,7 +13,8 @@ pytestmark = pytest.mark.devices("cpu", "cuda")
 
 @pytest.fixture
 def torch():
-    torch = pytest.importorskip("torch")
+    import torch
+
     yield torch
     torch.compiler.reset()
 

@@ -1,6 +1,7 @@
 """The layer as a PyTorch module that `torch.compile` and CUDA graphs can hold."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _torch_ops as ops
+from . import _torch_layer_ops as ops
+from . import _torch_operators  # noqa: F401  (defines them)
 from ._arguments import StrPath, integer, pair
 from ._layer import Layer
 
@@ -74,11 +76,19 @@ class EngramLayer(torch.nn.Module):
         self._hold(layer)
 
     @classmethod
-    def load(cls, path: StrPath, *arguments: Any, **options: Any) -> Any:
+    def load(
+        cls,
+        path: StrPath,
+        layer: int | None = None,
+        device: Any = "cpu",
+        dtype: Any = None,
+        table: str = "auto",
+        **options: Any,
+    ) -> "EngramLayer":
         """Takes what `Layer.load` takes. `.to()` then loads the layer again where it is wanted."""
-        options.update(zip(("layer", "device", "dtype", "table"), arguments, strict=False))
-        module = cls(Layer.load(path, **options))
-        module._reopen = functools.partial(Layer.load, path, **options)
+        module = cls(Layer.load(path, layer, device, dtype, table, **options))
+        lasting = os.path.abspath(path) if os.path.exists(path) else path
+        module._reopen = functools.partial(Layer.load, lasting, layer, table=table, **options)
         return module
 
     def _hold(self, layer: Layer) -> None:

@@ -33,7 +33,8 @@ def from_pretrained(
         table: Where the rows live, as in `Layer.load`.
         model_class: A model or Auto class of transformers. By default the checkpoint's own.
         device: Where to put the whole model, in place of a `device_map`.
-        engram: More arguments of `Layer.load`. By default a layer runs where its decoder does.
+        engram: More arguments of `Layer.load`, such as the `path` of a requantized layer. By
+            default a layer runs where its decoder does, in the model's dtype.
         options: All else goes to transformers' own `from_pretrained`.
     """
     hub = {name: options[name] for name in _HUB_OPTIONS if name in options}
@@ -47,8 +48,8 @@ def from_pretrained(
     # The weights were just fetched, and lie beside the config.
     folder = Path(transformers.utils.cached_file(path, transformers.CONFIG_NAME, **hub)).parent
     for index, decoder in _engram_decoders(model):
-        where = {"device": _device_of(decoder), "dtype": model.dtype, "table": table}
-        decoder.engram = DecoderEngram.load(folder, index, **{**where, **(engram or {})})
+        usual = {"path": folder, "device": _device_of(decoder), "dtype": model.dtype}
+        decoder.engram = DecoderEngram.load(layer=index, table=table, **{**usual, **(engram or {})})
         decoder.register_forward_pre_hook(_add_memory, with_kwargs=True)
     return loaded
 
@@ -95,7 +96,8 @@ def _without_engram(base: Any) -> Any:
 
 def _engram_decoders(model: Any) -> list[tuple[int, Any]]:
     decoders = [module for module in model.modules() if hasattr(module, "ple")]
-    return [(id - 1, decoders[id - 1]) for id in model.config.get_text_config().ple_layer_ids]
+    numbers = model.config.get_text_config().ple_layer_ids  # counted from 1
+    return [(number - 1, decoders[number - 1]) for number in numbers]
 
 
 def _device_of(decoder: Any) -> torch.device:

@@ -1,7 +1,5 @@
 """Small random Qwen4-Exp models, built and written by transformers itself."""
 
-import pytest
-
 SMALL_TEXT_MODEL = {
     "vocab_size": 64,
     "hidden_size": 32,
@@ -37,7 +35,11 @@ SMALL_TEXT_MODEL = {
 
 
 def import_both():
-    return pytest.importorskip("torch"), pytest.importorskip("transformers")
+    """They take seconds to import, which only the tests that use them should pay."""
+    import torch
+    import transformers
+
+    return torch, transformers
 
 
 def engram_layers(model):
