@@ -35,6 +35,7 @@ NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
     )
 }
 
+_CODES = {dtype: _native.dtype_code(name) for name, dtype in NUMPY_DTYPES.items()}
 _PLAIN = (list, tuple, range, int, np.generic)
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 _DLPACK_DEFAULT_STREAM = 1
@@ -147,11 +148,11 @@ def _export_torch(name: str, tensor: Any, torch: Any) -> Any:
 
 
 def _export_numpy(name: str, array: np.ndarray[Any, Any], written: bool) -> np.ndarray[Any, Any]:
+    if array.dtype in _CODES and array.flags.aligned:
+        return array
     dtype = NUMPY_DTYPES.get(array.dtype.name)
     if dtype is None:
         raise TypeError(f"{name}: the type {array.dtype} is not supported")
-    if array.dtype == dtype and array.flags.aligned:
-        return array
     if written:
         raise ValueError(f"{name}: the array must be aligned, and in this machine's byte order")
     return array.astype(dtype)
@@ -176,6 +177,4 @@ def _export_dlpack(array: Array, stream: int) -> Any:
         return array.__dlpack__(**options)
 
 
-_native.connect(
-    np.ndarray, {dtype: _native.dtype_code(name) for name, dtype in NUMPY_DTYPES.items()}, export
-)
+_native.connect(np.ndarray, _CODES, export)

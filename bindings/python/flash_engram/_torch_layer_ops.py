@@ -33,7 +33,7 @@ def _layer(key: str) -> Layer:
 
 
 def view(key: str, buffer: Tensor, max_rollback: int, null_slot: int) -> State:
-    return _layer(key).new_state(max_rollback=max_rollback, buffer=buffer, null_slot=null_slot)
+    return _layer(key).new_state(buffer.shape[0], max_rollback, buffer=buffer, null_slot=null_slot)
 
 
 def forward(

@@ -155,11 +155,12 @@ class EngramLayer(torch.nn.Module):
         batch = [_tensor(given) for given in (cu_seqlens, slots, mask, has_state, past_ids, *at)]
         # The dispatcher takes as long as the layer does on a GPU, so only a compiler is sent there.
         call = ops.forward_op if torch.compiler.is_compiling() else ops.forward
-        with torch.no_grad():
-            out = call(self.key, input_ids, hidden, *self._state_operands(state), *batch, rows)
-        for source in (hidden, rows):
-            if source is not None and source.requires_grad and torch.is_grad_enabled():
-                out = ops.NoGradient.apply(out, source)
+        tracked = [x for x in (hidden, rows) if isinstance(x, Tensor) and x.requires_grad]
+        if tracked:
+            hidden, rows = hidden.detach(), None if rows is None else rows.detach()
+        out = call(self.key, input_ids, hidden, *self._state_operands(state), *batch, rows)
+        for source in tracked if torch.is_grad_enabled() else ():
+            out = ops.NoGradient.apply(out, source)
         return out
 
     def row_ids(
