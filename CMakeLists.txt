@@ -32,6 +32,7 @@ target_compile_options(engram_options INTERFACE
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 
+include(cmake/Cuda.cmake)
 include(cmake/Parts.cmake)
 add_subdirectory(src)
 if(ENGRAM_PYTHON)

@@ -45,8 +45,9 @@ struct GatherOp {
   int64_t zero_bytes = 0;
 
   /// The row that indices[i] names, or -1 for one that reads as zeros.
-  ENGRAM_HD int64_t row_at(int64_t i) const {
-    const int64_t index = indices[i];
+  ENGRAM_HD int64_t row_at(int64_t i) const { return row_named(indices[i]); }
+
+  ENGRAM_HD int64_t row_named(int64_t index) const {
     if (index < -rows || index >= rows) return -1;
     return index < 0 ? index + rows : index;
   }

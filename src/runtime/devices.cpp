@@ -8,6 +8,10 @@
 #include "core/error.hpp"
 #include "core/fork.hpp"
 
+#ifdef ENGRAM_WITH_CUDA
+#include "backends/cuda/cuda.hpp"
+#endif
+
 namespace engram {
 namespace {
 
@@ -20,7 +24,11 @@ std::shared_ptr<Backend> make_cuda(std::string_view name) {
   if (error != std::errc() || stop != end || index < 0) {
     bad_value("device: '{}' must end in a GPU's number, as in 'cuda:1'", name);
   }
+#ifdef ENGRAM_WITH_CUDA
+  return make_cuda_backend(index);
+#else
   fail(ENGRAM_ERROR_DEVICE, "device: '{}' is missing: this library was built without CUDA", name);
+#endif
 }
 
 std::shared_ptr<Backend> make_backend(std::string_view name) {
@@ -34,6 +42,11 @@ std::shared_ptr<Backend> make_backend(std::string_view name) {
 
 std::vector<std::string> device_names() {
   std::vector<std::string> names = {"cpu", "reference"};
+#ifdef ENGRAM_WITH_CUDA
+  for (const int index : usable_cuda_devices()) {
+    names.push_back(index == 0 ? "cuda" : fmt::format("cuda:{}", index));
+  }
+#endif
   return names;
 }
 

@@ -65,6 +65,10 @@ Tensor Staging::input(std::string_view name, const Tensor& tensor, Queue queue) 
   if (tensor.place == device_.place()) {
     device_.copy(copy, tensor, queue);
   } else {
+    if (device_.is_capturing(queue)) {
+      bad_value("{}: the array is on the host, but a graph can capture only arrays on {}", name,
+                device_.place().text());
+    }
     device_.upload(copy.data, tidy(tensor).data.as<void>(), tensor.bytes(), queue);
   }
   return copy;

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/memory.hpp"
+#include "backends/interface/backend.hpp"
 
 namespace engram {
 
@@ -11,7 +11,7 @@ namespace engram {
 /// memory is kept for the next call.
 class Staging {
  public:
-  explicit Staging(Memory& device) : device_(device) {}
+  explicit Staging(Backend& device) : device_(device) {}
 
   /// Ends the life of all earlier results.
   void clear();
@@ -43,7 +43,7 @@ class Staging {
   bool is_usable(std::string_view name, const Tensor& tensor) const;
   Tensor device_like(const Tensor& tensor);
 
-  Memory& device_;
+  Backend& device_;
   std::vector<Scratch> host_buffers_;
   std::vector<Scratch> device_buffers_;
   size_t host_used_ = 0;

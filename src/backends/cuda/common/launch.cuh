@@ -1,0 +1,68 @@
+// Dependent launches. From Hopper on, a kernel starts while the one before it still runs, which
+// hides its launch and lets it load constants early.
+//
+// Every thread of every kernel calls await_previous() before it writes anything or returns, and
+// only that lets the next kernel start. So before that call a kernel may read what was written two
+// launches ago or earlier, but only past L1, which may still hold older bytes.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cuda/common/stream.hpp"
+
+namespace engram::cuda {
+
+constexpr int kWarp = 32;
+constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+
+__device__ __forceinline__ void await_previous() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Allowed at any time: L2 is where all writes meet.
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+struct Grid {
+  dim3 blocks;
+  dim3 threads;
+  int shared_bytes = 0;
+};
+
+template <class Args>
+void launch(void (*kernel)(Args), const Grid& grid, const Stream& stream, const Args& args) {
+  if (grid.shared_bytes > 0) {
+    // Always the same limit, so that threads that launch with different sizes do not race.
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               stream.shared_bytes),
+          "giving a kernel its shared memory");
+  }
+  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{grid.blocks,   grid.threads, size_t(grid.shared_bytes),
+                                  stream.handle, &overlap,     stream.overlaps ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, kernel, args), "launching a kernel");
+}
+
+/// For a kernel that loops with for_each_item.
+inline Grid grid_over(int64_t items, const Stream& stream) {
+  constexpr int kThreads = 256;
+  return {unsigned(clamp(ceil_div(items, kThreads), 1, 64 * stream.multiprocessors)), kThreads};
+}
+
+template <class Body>
+__device__ __forceinline__ void for_each_item(int64_t items, const Body& body) {
+  const int64_t step = int64_t{gridDim.x} * blockDim.x;
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < items; i += step) body(i);
+}
+
+/// Whole warps that cover `items` in equal rounds of at most `most` threads.
+inline unsigned threads_for(int64_t items, int most) {
+  return round_up(ceil_div(items, ceil_div(items, most)), kWarp);
+}
+
+}  // namespace engram::cuda

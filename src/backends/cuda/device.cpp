@@ -1,0 +1,147 @@
+#include "backends/cuda/device.hpp"
+
+#include "backends/cuda/cuda.hpp"
+#include "core/error.hpp"
+#include "core/fork.hpp"
+
+namespace engram {
+namespace cuda {
+namespace {
+
+constexpr int kOldestMajor = 8;
+constexpr const char* kAfterFork =
+    "CUDA cannot be used in a process forked from one that had started it; start workers with "
+    "'spawn', or fork before the first use of a GPU";
+
+/// The runtime API cannot leave a thread without a device: going back to number 0 would create a
+/// context there, and take memory on a GPU that the caller never named.
+struct Driver {
+  decltype(&cuCtxGetCurrent) get_context = nullptr;
+  decltype(&cuCtxSetCurrent) set_context = nullptr;
+
+  Driver() {
+    find("cuCtxGetCurrent", get_context);
+    find("cuCtxSetCurrent", set_context);
+  }
+
+  template <class Function>
+  static void find(const char* name, Function*& function) {
+    constexpr unsigned kInterfaceVersion = 12000;
+    check(cudaGetDriverEntryPointByVersion(name, reinterpret_cast<void**>(&function),
+                                           kInterfaceVersion, cudaEnableDefault),
+          "opening the driver");
+  }
+};
+
+const Driver& driver() {
+  static const Driver functions;
+  return functions;
+}
+
+/// The first call is what starts CUDA, as far as this library knows.
+bool is_forked_child() {
+  static const uint32_t started_in = fork_generation();
+  return started_in != fork_generation();
+}
+
+int attribute(cudaDeviceAttr which, int index) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, index), "describing a GPU");
+  return value;
+}
+
+/// Sets `why_none` if the driver cannot be asked.
+int count_devices(std::string& why_none) {
+  int count = 0;
+  const cudaError_t status =
+      is_forked_child() ? cudaErrorInitializationError : cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) return count;
+  if (status == cudaErrorInitializationError) {
+    why_none = kAfterFork;
+  } else if (status == cudaErrorInsufficientDriver) {
+    why_none = fmt::format("no NVIDIA driver for CUDA {} is installed", CUDART_VERSION / 1000);
+  } else {
+    why_none = cudaGetErrorString(status);
+  }
+  return 0;
+}
+
+void expect_usable(int index) {
+  std::string why;
+  const int count = count_devices(why);
+  if (index >= count) {
+    if (why.empty()) why = fmt::format("the GPUs are numbered from 0 to {}", count - 1);
+    fail(ENGRAM_ERROR_DEVICE, "device: 'cuda:{}' is missing: {}", index, why);
+  }
+  if (const int major = attribute(cudaDevAttrComputeCapabilityMajor, index); major < kOldestMajor) {
+    fail(ENGRAM_ERROR_DEVICE, "device: 'cuda:{}' has compute capability {}.{}, but needs {}.0",
+         index, major, attribute(cudaDevAttrComputeCapabilityMinor, index), kOldestMajor);
+  }
+}
+
+}  // namespace
+
+void check(cudaError_t status, const char* doing) {
+  if (status == cudaSuccess) return;
+  fail(status == cudaErrorMemoryAllocation ? ENGRAM_ERROR_MEMORY : ENGRAM_ERROR_DEVICE,
+       "CUDA failed while {}: {}", doing, cudaGetErrorString(status));
+}
+
+Device::Scope::Scope(const Device& device, Queue queue) : stream_(device.stream_) {
+  if (is_forked_child()) fail(ENGRAM_ERROR_DEVICE, "device: '{}': {}", device.name(), kAfterFork);
+  stream_.handle = static_cast<cudaStream_t>(queue.stream);
+  driver().get_context(&before_);
+  switched_ = before_ != device.context_;
+  if (switched_) driver().set_context(device.context_);
+}
+
+Device::Scope::~Scope() {
+  if (switched_) driver().set_context(before_);
+}
+
+Device::Device(int index) : index_(index) {
+  expect_usable(index);
+  const OutsideCapture outside;
+  CUcontext before = nullptr;
+  driver().get_context(&before);
+  check(cudaSetDevice(index), "starting a GPU");
+  driver().get_context(&context_);
+  driver().set_context(before);
+
+  const Scope scope(*this);
+  architecture_ = kernel_architecture();
+  constexpr int kStaticSharedBytes = 4096;  // more than any kernel that also has dynamic ones
+  stream_.multiprocessors = attribute(cudaDevAttrMultiProcessorCount, index);
+  stream_.shared_bytes =
+      attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index) - kStaticSharedBytes;
+  // Code that was built for Ampere does not wait for the kernel before it, on any GPU.
+  stream_.overlaps = architecture_ >= 90;
+}
+
+std::string Device::name() const { return index_ == 0 ? "cuda" : place().text(); }
+
+void Device::release_quietly(FunctionRef<void()> release) const noexcept {
+  if (is_forked_child()) return;
+  const Scope scope(*this);
+  const OutsideCapture outside;
+  release();
+}
+
+}  // namespace cuda
+
+std::vector<int> usable_cuda_devices() {
+  std::string ignored;
+  std::vector<int> usable;
+  for (int index = 0, count = cuda::count_devices(ignored); index < count; ++index) {
+    if (cuda::attribute(cudaDevAttrComputeCapabilityMajor, index) >= cuda::kOldestMajor) {
+      usable.push_back(index);
+    }
+  }
+  return usable;
+}
+
+std::shared_ptr<Backend> make_cuda_backend(int index) {
+  return std::make_shared<cuda::Device>(index);
+}
+
+}  // namespace engram

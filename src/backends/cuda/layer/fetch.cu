@@ -1,0 +1,180 @@
+// Checks, hash, fetch and dequantization in one launch.
+//
+// Rows are random, so this is bound by latency. A block first finds its rows, a thread for each,
+// and then all of its threads read them, several pieces at a time. The rows of a sequence that
+// turns out to be at fault are fetched like any others, and never used.
+#include "backends/cuda/layer/check_batch.cuh"
+#include "backends/cuda/layer/read_rows.cuh"
+
+namespace engram::cuda {
+namespace {
+
+constexpr int kThreads = kCheckThreads;
+constexpr int kFewestRows = 8;
+constexpr int kMostRows = 128;
+constexpr int kFetchBlocksEach = 4;  // for each multiprocessor, before blocks take more rows
+
+struct Args : FetchArgs {
+  int check_blocks;
+  int block_rows;
+  bool by_eight;
+};
+
+/// While decoding, token t is sequence t. Trying that first saves a binary search's chain of loads.
+__device__ Sequence find_sequence(const Batch& batch, int64_t token) {
+  if (batch.sequences == 0) return {};
+  const Sequence guess = sequence_span(batch, token);
+  const bool right = token >= guess.begin && token < guess.end;
+  Sequence s = sequence_at(batch, right ? token : sequence_index_of(batch, token));
+  s.live = s.live && token >= s.begin && token < s.end;
+  return s;
+}
+
+__device__ TokenPlan plan_token(const Batch& batch, const Sequence& s, int64_t token) {
+  TokenPlan plan{nullptr, -1};
+  if (!s.live) return plan;
+  plan.sequence = s.index;
+  plan.position = token - s.begin;
+  plan.length = s.length();
+  plan.masked = is_masked(batch, token);
+  if (!batch.state) return plan;
+  const SlotLayout& layout = batch.state.layout;
+  plan.slot = batch.state.slot(s.slot);
+  plan.index = layout.index(s.header.head, plan.position);
+  plan.has_history = s.history != nullptr;
+  if (snapshot_slot(batch, s) >= 0) {
+    const int64_t cut = batch.snapshot_offsets[s.index];
+    plan.in_snapshot = plan.position < cut && plan.position + layout.length >= cut;
+  }
+  return plan;
+}
+
+/// Where row i of the call is in the view, or -1 for zeros. A token's first row also plans it.
+__device__ __noinline__ int64_t find_row(const Args& args, int64_t i) {
+  const Batch& batch = args.check.batch;
+  int64_t id = kNoRow;
+  if (args.ids) {
+    id = args.ids[i];
+    if (args.table_rows != 0) report(args.check.fault, check_row_id(i, id, args.table_rows));
+  }
+  const bool hashes = args.out != nullptr && !args.ids && !args.gathered;
+  const int64_t token = i / args.heads;
+  const int32_t head = i - token * args.heads;
+  const bool plans = args.tokens != nullptr && head == 0;
+  if (hashes || plans) {
+    const Sequence s = find_sequence(batch, token);
+    if (hashes && s.live) id = row_id_of(batch, args.check.hash, s, token, head);
+    if (plans) args.tokens[token] = plan_token(batch, s, token);
+  }
+  if (args.gathered) return i;
+  const TableArgs& table = args.table;
+  return id >= table.first_row && id - table.first_row < table.rows ? id - table.first_row : -1;
+}
+
+__device__ RowBytes bytes_of_row(const TableArgs& table, int64_t row) {
+  RowBytes bytes;
+#pragma unroll
+  for (int p = 0; p < kPlanes; ++p) bytes.plane[p] = table.planes[p] + row * table.strides[p];
+  return bytes;
+}
+
+__device__ __forceinline__ void write_piece(const Args& args, int64_t piece, const Floats<8>& x) {
+  switch (args.dtype) {
+    case DType::kBf16: return write_eight(static_cast<Bf16*>(args.out) + 8 * piece, x);
+    case DType::kF16: return write_eight(static_cast<F16*>(args.out) + 8 * piece, x);
+    case DType::kF32: return write_eight(static_cast<float*>(args.out) + 8 * piece, x);
+    default: static_cast<uint2*>(args.out)[piece] = encode_e4m3(x);
+  }
+}
+
+template <class Traits>
+__device__ void copy_by_eight(const Args& args, const int64_t* rows, int64_t first, int count) {
+  constexpr int kInFlight = Eight<Traits>::kInFlight;
+  const RowFormat& format = args.table.format;
+  const unsigned row_pieces = format.width / 8;
+  const unsigned pieces = count * row_pieces;
+  for (unsigned start = threadIdx.x; start < pieces; start += kInFlight * kThreads) {
+    Floats<8> x[kInFlight];
+    bool held[kInFlight];
+    // Pieces past the end and missing rows read something valid, so that no branch parts the loads.
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      const unsigned piece = min(start + j * kThreads, pieces - 1);
+      const int64_t row = rows[piece / row_pieces];
+      held[j] = row >= 0;
+      x[j] = Eight<Traits>::read(format, bytes_of_row(args.table, held[j] ? row : 0),
+                                 piece % row_pieces * 8);
+    }
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      const unsigned piece = start + j * kThreads;
+      if (piece >= pieces) break;
+      write_piece(args, first * row_pieces + piece, held[j] ? x[j] * format.scale : Floats<8>{});
+    }
+  }
+}
+
+template <class Traits>
+__device__ void copy_by_one(const Args& args, const int64_t* rows, int64_t first, int count) {
+  const RowFormat& format = args.table.format;
+#pragma unroll 1
+  for (int i = threadIdx.x; i < count * format.width; i += kThreads) {
+    const int64_t row = rows[i / format.width];
+    const float x =
+        row < 0 ? 0.0F
+                : decode_element<Traits>(format, bytes_of_row(args.table, row), i % format.width);
+    const int64_t at = first * format.width + i;
+    if (args.dtype == DType::kE4M3) {
+      static_cast<E4M3*>(args.out)[at] = from_float<E4M3>(x);
+    } else {
+      store_float(args.dtype, args.out, at, x);
+    }
+  }
+}
+
+template <class Traits>
+__global__ void __launch_bounds__(kThreads, kFetchBlocksEach)
+    fetch_kernel(const __grid_constant__ Args args) {
+  __shared__ int64_t rows[kMostRows];
+  if (threadIdx.x == 0) prefetch(args.check.hash.multipliers);
+  if (threadIdx.x < args.heads) prefetch(args.check.hash.heads + threadIdx.x);
+  await_previous();
+  if (blockIdx.x < args.check_blocks) return check_sequences(args.check, blockIdx.x);
+
+  const int64_t first = int64_t{blockIdx.x - args.check_blocks} * args.block_rows;
+  const int count = clamp(args.count - first, 0, args.block_rows);
+  if (threadIdx.x >= kMostRows) {
+    const unsigned step = (gridDim.x - args.check_blocks) * kMostRows, lines = args.warm_lines;
+    for (unsigned i = (blockIdx.x - args.check_blocks) * kMostRows + threadIdx.x - kMostRows;
+         i < args.warm_rows * lines; i += step)
+      prefetch(args.warm + i / lines * args.warm_stride + i % lines * 64);
+  }
+  if (threadIdx.x < count) rows[threadIdx.x] = find_row(args, first + threadIdx.x);
+  if (args.out == nullptr) return;
+  __syncthreads();
+  if (args.by_eight) {
+    copy_by_eight<Traits>(args, rows, first, count);
+  } else {
+    copy_by_one<Traits>(args, rows, first, count);
+  }
+}
+
+}  // namespace
+
+void fetch(const FetchArgs& args, const Stream& stream) {
+  const TableArgs& table = args.table;
+  const int check_blocks = check_blocks_for(args.check.batch);
+  const int block_rows = clamp(ceil_div(args.count, kFetchBlocksEach * stream.multiprocessors - 1),
+                               kFewestRows, kMostRows);
+  const unsigned blocks = check_blocks + ceil_div(args.count, block_rows);
+  with_row_traits(table.format.encoding, [&]<class Traits>(Traits) {
+    const bool by_eight =
+        table.rows > 0 && all_aligned(8, table.format.width, table.format.group) &&
+        all_aligned(Eight<Traits>::kAlignment, table.planes[kCodes], table.strides[kCodes]) &&
+        all_aligned(16, args.out);
+    launch(fetch_kernel<Traits>, {blocks, kThreads}, stream,
+           Args{args, check_blocks, block_rows, by_eight});
+  });
+}
+
+}  // namespace engram::cuda

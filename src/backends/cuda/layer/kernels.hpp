@@ -1,0 +1,136 @@
+// The layer's kernels. A call launches, in order:
+//
+//   fetch       checks the batch, plans each token, and hashes, fetches and dequantizes its rows
+//   projection  see projection.hpp
+//   gate        moves the slots' tokens on, and for few tokens sums up every gate
+//   sweep       for many tokens: every gate, and in the same read nearly all of the output
+//   convolve    the rest of the output, and the slots' new values
+//
+// Token counts and positions fit an int32: a call has at most 2^28 tokens.
+#pragma once
+
+#include "backends/cuda/common/stream.hpp"
+#include "math/fault.hpp"
+#include "math/row_formats.hpp"
+
+namespace engram::cuda {
+
+struct SequencePlan {
+  Sequence sequence;  // not live if the checks found a fault
+  uint32_t stamp;
+};
+
+/// What the tail needs to know of a token, in one load. It is made beside the checks, so it holds
+/// only if its sequence runs. Otherwise it still leads only to memory that may be read.
+struct alignas(16) TokenPlan {
+  uint8_t* slot;     // null without a state
+  int32_t sequence;  // -1 if the token is known to pass through; the rest is then zero
+  int32_t position;
+  int32_t length;  // of the sequence
+  int32_t index;   // in the slot's rings
+  bool has_history;
+  bool in_snapshot;  // among the last tokens before its sequence's snapshot
+  bool masked;
+};
+
+struct CheckArgs {
+  Batch batch;
+  HashParams hash;
+  const uint32_t* failed;   // optional; see RowRequest
+  bool keeps_stamps;        // the rows were chosen earlier, under the stamps that the plans have
+  SequencePlan* sequences;  // [batch.sequences]
+  Fault* fault;             // the layer's first
+};
+
+/// A RowView's one shard.
+struct TableArgs {
+  RowFormat format;
+  const uint8_t* planes[kPlanes];
+  int64_t strides[kPlanes];
+  int64_t first_row;
+  int64_t rows;
+};
+
+struct FetchArgs {
+  CheckArgs check;    // its batch is empty for a lookup
+  TokenPlan* tokens;  // [batch.tokens], optional
+  TableArgs table;
+  int64_t count;       // of rows
+  int32_t heads;       // rows for each token
+  IntArray ids;        // as in RowRequest
+  bool gathered;       // likewise
+  int64_t table_rows;  // if not 0, the ids are checked against it
+  void* out;           // [count, width]; null to leave the table unread
+  DType dtype;         // of out; kE4M3 for an FP8 matrix product
+  const uint8_t* warm;
+  int64_t warm_rows, warm_stride, warm_lines;
+};
+
+void fetch(const FetchArgs& args, const Stream& stream);
+
+/// row_ids: [tokens, heads], after a fetch has made the sequences' plans.
+void hash_tokens(const CheckArgs& check, int64_t* row_ids, const Stream& stream);
+
+struct Gate;
+
+struct TailArgs {
+  Batch batch;
+  HashParams hash;
+  DType dtype;
+  int32_t streams;
+  int32_t width;
+  int32_t taps;  // 0 without a convolution
+  int32_t dilation;
+  int32_t history;  // tokens that the convolution reaches back
+  float epsilon;
+  float conv_epsilon;
+  const float* gate_weight;  // [streams, width]
+  const float* tap_weights;  // [taps, streams, width], oldest first
+
+  const SequencePlan* sequences;  // [sequences]
+  const TokenPlan* tokens;        // [tokens]
+  const void* projected;          // [tokens, streams + 1, width]: the keys, then the value
+  const void* hidden;             // [tokens, streams, width]
+  void* out;                      // like hidden, and may be hidden
+  float* out_gates;               // [tokens, streams], optional
+  Fault* fault;
+
+  int32_t* runs;          // [sequences]: the last word on whether each passes through
+  Gate* gates;            // [tokens, streams]
+  uint8_t* saved_values;  // [tokens, width]: history that this call overwrites; see slots.cuh
+  float* saved_scales;    // [tokens, streams], likewise
+  int32_t tile;           // tokens in a block of the sweep; 0 without a sweep
+  int32_t* left_count;    // [1]
+  int32_t* left;          // [tokens]: those that the sweep leaves work in
+
+  /// Whether every row starts at a multiple of 16 bytes.
+  bool is_wide() const { return all_aligned(16, hidden, out, bytes_of(dtype, width)); }
+
+  /// Whether the sweep writes a running token's output: its block has the history's gates.
+  ENGRAM_HD bool is_swept(int32_t token, const TokenPlan& plan) const {
+    return tile > 0 && plan.position >= history && token % tile >= history;
+  }
+};
+
+/// TailArgs::tile for a call.
+int32_t sweep_tile(const TailArgs& args, const Stream& stream);
+
+void gate(const TailArgs& args, const Stream& stream);
+void sweep(const TailArgs& args, const Stream& stream);
+void convolve(const TailArgs& args, const Stream& stream);
+
+struct EditArgs {
+  StateView state;
+  int64_t count;
+  IntArray slots;  // as in SlotEdit
+  IntArray with;
+  Fault* fault;
+  int32_t* runs;    // [count], for a fork
+  uint8_t* copies;  // [count, the layout's bytes], for a fork
+};
+
+void reset_slots(const EditArgs& args, const Stream& stream);
+void fork_slots(const EditArgs& args, const Stream& stream);
+void roll_slots_back(const EditArgs& args, const Stream& stream);
+
+}  // namespace engram::cuda
