@@ -83,6 +83,8 @@ class Device final : public Backend {
   void download_pinned(void* to, Address from, int64_t bytes, Queue queue) override;
   void run_on_host(void (*task)(void*), void* context, Queue queue) override;
   void wait(Queue queue) override;
+  void copy_rows(const RowView& view, IntArray ids, int64_t count, Address to,
+                 Queue queue) override;
 
  private:
   void release_quietly(FunctionRef<void()> release) const noexcept;

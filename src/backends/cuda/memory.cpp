@@ -2,6 +2,7 @@
 #include <mutex>
 
 #include "backends/cuda/common/copy.hpp"
+#include "backends/cuda/common/copy_rows.hpp"
 #include "backends/cuda/device.hpp"
 #include "core/error.hpp"
 
@@ -131,6 +132,16 @@ void Device::copy(const Tensor& to, const Tensor& from, Queue queue) {
   if (to.elements() == 0) return;
   const Scope scope(*this, queue);
   copy_strided(plan_copy(to, from), scope.stream());
+}
+
+void Device::copy_rows(const RowView& view, IntArray ids, int64_t count, Address to, Queue queue) {
+  CopyRowsArgs args{{}, {}, view.first_row, view.rows, ids, count, to.as<uint8_t>()};
+  for (int p = 0; p < kPlanes; ++p) {
+    args.planes[p] = view.shards.front()[p].as<uint8_t>();
+    args.sizes[p] = view.strides[p];
+  }
+  const Scope scope(*this, queue);
+  cuda::copy_rows(args, scope.stream());
 }
 
 void Device::transfer(void* to, const void* from, int64_t bytes, Queue queue) const {
