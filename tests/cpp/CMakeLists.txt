@@ -10,3 +10,5 @@ endfunction()
 engram_test(table engram_table)
 engram_test(cpu engram_cpu engram_reference)
 engram_test(ops engram engram_ops GTest::gmock)
+
+engram_test(core engram_core)
