@@ -1,29 +1,80 @@
 #include "checkpoint/checkpoint.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "checkpoint/families/family.hpp"
+#include "checkpoint/token_map.hpp"
 #include "core/error.hpp"
 
 namespace engram {
 namespace {
 
 const Family& family_of(const Container& container) {
-  for (const Family* family : {&kQwen}) {
+  for (const Family* family : {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek}) {
     if (family->recognises(container) && !family->layers(container).empty()) return *family;
   }
-  bad_checkpoint("{}: this model has no Engram layer", container.path);
+  const Json type =
+      container.config["model_type"].or_else(container.config["general.architecture"]);
+  bad_checkpoint(
+      "{}: this model{} has no Engram layer of a known family (Qwen3.8-Flash-Next, "
+      "DeepSeek V4.1-Flash)",
+      container.path, type.is_text() ? fmt::format(" ({:.60})", type.text()) : "");
 }
 
-int32_t choose_layer(const std::vector<int64_t>& layers, const CheckpointSource& source) {
-  if (source.layer ? std::count(layers.begin(), layers.end(), *source.layer) > 0
-                   : layers.size() == 1) {
-    return source.layer.value_or(layers[0]);
+int32_t choose_layer(const std::vector<int64_t>& layers, std::optional<int32_t> wanted) {
+  if (wanted ? std::count(layers.begin(), layers.end(), *wanted) > 0 : layers.size() == 1) {
+    return wanted.value_or(layers[0]);
   }
   std::string list;
   for (const int64_t layer : layers) list += (list.empty() ? "" : ", ") + std::to_string(layer);
   bad_value("layer: found {}, but must be one of this model's Engram layers, counted from 0: {}",
-            source.layer ? std::to_string(*source.layer) : "none", list);
+            wanted ? std::to_string(*wanted) : "none", list);
+}
+
+LayerDescription describe(const Family& family, const Container& container, int32_t layer) {
+  LayerDescription description = family.describe(container, layer);
+  try {
+    validate(description, ENGRAM_ERROR_CHECKPOINT);
+  } catch (const Error& error) {
+    bad_checkpoint("{}: {}", container.path, error.what());
+  }
+  return description;
+}
+
+/// Backends hold an FP8 projection as it is, and any other in the layer's type.
+int64_t weight_bytes(const LayerDescription& d) {
+  int64_t bytes = bytes_of(DType::kF32, std::ssize(d.bias) + std::ssize(d.conv) +
+                                            (d.conv.empty() ? 2 : 3) * d.shape.channels());
+  for (const StoredMatrix& part : d.projection) {
+    const bool as_stored = part.format.encoding == Encoding::kFp8Blocks;
+    bytes += bytes_of(as_stored ? DType::kE4M3 : d.dtype, part.rows * part.format.width);
+  }
+  return bytes;
+}
+
+JsonObject summary_of(const LayerDescription& d) {
+  JsonObject summary;
+  summary.set("layer", d.layer)
+      .set("dtype", name_of(d.dtype))
+      .set("streams", d.shape.streams)
+      .set("width", d.shape.width)
+      .set("order", d.shape.order)
+      .set("heads", d.shape.heads())
+      .set("row_width", d.shape.row_width)
+      .set("conv_kernel", d.shape.conv_kernel)
+      .set("dilation", d.shape.dilation)
+      .set("vocab_size", d.hash.vocab_size)
+      .set("multipliers", d.hash.multipliers)
+      .set("head_sizes", d.hash.sizes)
+      .set("table_format", name_of(d.table.format))
+      .set("table_rows", d.table.rows)
+      .set("table_shards", static_cast<int64_t>(d.table.shards.size()))
+      .set("table_bytes", d.table.bytes())
+      .set("projection_format", name_of(d.projection[0].format))
+      .set("weight_bytes", weight_bytes(d))
+      .set("memory_bytes", weight_bytes(d) + d.table.bytes());
+  return summary;
 }
 
 }  // namespace
@@ -32,9 +83,43 @@ LayerDescription read_checkpoint(const CheckpointSource& source) {
   const Container container = open_container(source.path);
   const Family& family = family_of(container);
   LayerDescription description =
-      family.describe(container, choose_layer(family.layers(container), source));
-  validate(description, ENGRAM_ERROR_CHECKPOINT);
+      describe(family, container, choose_layer(family.layers(container), source.layer));
+  if (family.compressed_size != nullptr) {
+    add_token_map(description.hash, family.compressed_size(container), source.token_map,
+                  container.folder);
+  } else if (!source.token_map.empty()) {
+    bad_value("token_map: one was given, but {} takes none", source.path);
+  }
   return description;
+}
+
+std::string inspect_checkpoint(const CheckpointSource& source) {
+  Container container = open_container(source.path);
+  container.shapes_only = true;
+  const Family& family = family_of(container);
+  std::vector<int64_t> layers = family.layers(container);
+  if (source.layer) layers = {choose_layer(layers, source.layer)};
+  JsonObject result;
+  result.set("container", container.kind);
+  for (const int64_t layer : layers) {
+    const LayerDescription description = describe(family, container, static_cast<int32_t>(layer));
+    result.set("family", description.family).append("layers", summary_of(description));
+  }
+  return result.dump(2);
+}
+
+std::string list_checkpoint_files(const CheckpointSource& source) {
+  const Container container = open_container(source.path);
+  const Family& family = family_of(container);
+  const int32_t layer = choose_layer(family.layers(container), source.layer);
+  std::set<std::string> files;
+  if (family.prefix != nullptr) {
+    for (const std::string& name : container.names(family.prefix(container, layer))) {
+      if (!container.file_of(name).empty()) files.insert(container.file_of(name));
+    }
+  }
+  if (family.compressed_size != nullptr && source.token_map.empty()) files.insert(kTokenizerFile);
+  return JsonObject().set("files", std::vector(files.begin(), files.end())).dump();
 }
 
 }  // namespace engram

@@ -17,4 +17,10 @@ struct CheckpointSource {
 /// Reads headers and small weights only. The result is valid, and keeps its files open.
 LayerDescription read_checkpoint(const CheckpointSource& source);
 
+/// The JSON of engram_checkpoint_inspect.
+std::string inspect_checkpoint(const CheckpointSource& source);
+
+/// The JSON of engram_checkpoint_files.
+std::string list_checkpoint_files(const CheckpointSource& source);
+
 }  // namespace engram

@@ -5,6 +5,17 @@
 
 namespace engram {
 
+struct SplitMix64 {
+  uint64_t state;
+
+  uint64_t operator()() {
+    uint64_t x = state += 0x9E3779B97F4A7C15;
+    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
+    x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
+    return x ^ (x >> 31);
+  }
+};
+
 /// The sizes of a layer's heads: the primes from `base` on, after those of `position` earlier
 /// layers.
 std::vector<int64_t> prime_head_sizes(int64_t base, int64_t position, int32_t heads);

@@ -17,9 +17,9 @@ namespace {
 
 /// Refuses what is past the limits before any memory is spent on it.
 void check_limits(std::string_view text, const std::string& source) {
-  if (std::ssize(text) > limits::kJsonBytes) {
+  if (std::ssize(text) > limits::kHeaderBytes) {
     bad_checkpoint("{}: {} bytes of JSON are more than the limit of {}", source, text.size(),
-                   limits::kJsonBytes);
+                   limits::kHeaderBytes);
   }
   int64_t depth = 0;
   int64_t values = 0;
@@ -37,9 +37,9 @@ void check_limits(std::string_view text, const std::string& source) {
         bad_checkpoint("{}: the JSON is nested deeper than the limit of {}", source,
                        limits::kNesting);
       }
-      if (++values > limits::kJsonValues) {
+      if (++values > limits::kValues) {
         bad_checkpoint("{}: the JSON has more values than the limit of {}", source,
-                       limits::kJsonValues);
+                       limits::kValues);
       }
     }
   }
@@ -176,6 +176,7 @@ template JsonObject& JsonObject::set(const std::string&, const int64_t&);
 template JsonObject& JsonObject::set(const std::string&, const double&);
 template JsonObject& JsonObject::set(const std::string&, const std::string&);
 template JsonObject& JsonObject::set(const std::string&, const std::vector<int64_t>&);
+template JsonObject& JsonObject::set(const std::string&, const std::vector<std::string>&);
 
 JsonObject& JsonObject::set(const std::string& key, const JsonObject& object) {
   return set(key, *object.value_);
@@ -183,11 +184,6 @@ JsonObject& JsonObject::set(const std::string& key, const JsonObject& object) {
 
 JsonObject& JsonObject::append(const std::string& key, const JsonObject& object) {
   (*value_)[key].push_back(*object.value_);
-  return *this;
-}
-
-JsonObject& JsonObject::append(const std::string& key, const std::string& text) {
-  (*value_)[key].push_back(text);
   return *this;
 }
 

@@ -68,7 +68,7 @@ class JsonObject {
   JsonObject(JsonObject&& other) noexcept;
   JsonObject& operator=(JsonObject&& other) noexcept;
 
-  /// For bool, int32_t, int64_t, double, std::string and std::vector<int64_t>.
+  /// For bool, int32_t, int64_t, double, std::string, and vectors of int64_t and std::string.
   template <class T>
   JsonObject& set(const std::string& key, const T& value);
   JsonObject& set(const std::string& key, const char* text) { return set(key, std::string(text)); }
@@ -76,7 +76,6 @@ class JsonObject {
 
   /// Adds to the list under `key`.
   JsonObject& append(const std::string& key, const JsonObject& object);
-  JsonObject& append(const std::string& key, const std::string& text);
 
   /// On one line if `indent` is negative. Bytes that are not UTF-8 become U+FFFD.
   std::string dump(int indent = -1) const;

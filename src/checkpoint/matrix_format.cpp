@@ -35,6 +35,7 @@ Encoding encoding_of(const MatrixParts& parts, int bits) {
     bad_checkpoint("{} holds {}-bit codes, but their scales are missing", parts.codes.where(),
                    bits);
   }
+  if (parts.codes.dtype == DType::kE2M1) return Encoding::kFp4Blocks;
   if (parts.biases) return Encoding::kAffine;
   // Four-bit integers that have lost their biases must not be read as floating-point codes.
   if (is_float(parts.scales.dtype) || (bits != 4 && bits != 8)) {
@@ -90,6 +91,29 @@ void add_scales(const MatrixParts& parts, StoredMatrix& matrix) {
   matrix.shards[0][kBiases] = biases.extent;
 }
 
+StoredMatrix one_shard(const StoredTensor& codes, const RowFormat& format) {
+  return {.format = format,
+          .rows = codes.shape[0],
+          .shard_rows = std::max<int64_t>(codes.shape[0], 1),
+          .shards = {{codes.extent}}};
+}
+
+StoredMatrix block_matrix_of(const MatrixParts& parts, int32_t width) {
+  const StoredTensor& codes = parts.codes;
+  const GgufType& type = *codes.blocks;
+  if (codes.shape[1] != width || width % type.block != 0) refuse_width(codes, width);
+  RowFormat format{
+      .encoding = type.encoding.value_or(Encoding::kF32), .width = width, .scale = parts.scale};
+  if (type.encoding) return one_shard(codes, format);
+  const StoredTensor decoded = allocate_tensor(codes.name, DType::kF32, codes.shape);
+  const int64_t blocks = parts.shapes_only ? 0 : codes.shape.elements() / type.block;
+  for (int64_t b = 0; b < blocks; ++b) {
+    type.decode(codes.data() + b * type.block_bytes,
+                decoded.extent.data.as<float>() + b * type.block);
+  }
+  return one_shard(decoded, format);
+}
+
 }  // namespace
 
 StoredMatrix matrix_of(const MatrixParts& parts, int32_t width) {
@@ -98,33 +122,64 @@ StoredMatrix matrix_of(const MatrixParts& parts, int32_t width) {
   if (!std::isfinite(parts.scale)) {
     bad_checkpoint("{} has the scale {}, but it must be finite", codes.where(), parts.scale);
   }
+  if (codes.blocks != nullptr) return block_matrix_of(parts, width);
   const bool known = is_float(codes.dtype) || codes.dtype == DType::kE4M3 ||
                      codes.dtype == DType::kE2M1 || codes.dtype == DType::kU8 ||
                      codes.dtype == DType::kU32;
   if (!known) {
-    bad_checkpoint(
-        "{} has the type {}, but must be float32, bfloat16, float16, FP8 (e4m3), FP4 or packed "
-        "codes",
-        codes.where(), codes.type);
+    bad_checkpoint("{} has the type {}, which is not supported for a table or a projection",
+                   codes.where(), codes.type);
   }
   const int bits = code_bits(codes, width);
-  StoredMatrix matrix;
-  matrix.format = {.encoding = encoding_of(parts, bits), .width = width, .scale = parts.scale};
+  StoredMatrix matrix = one_shard(
+      codes, {.encoding = encoding_of(parts, bits), .width = width, .scale = parts.scale});
   if (matrix.format.encoding == Encoding::kAffine) matrix.format.bits = bits;
-  matrix.rows = codes.shape[0];
-  matrix.shard_rows = std::max<int64_t>(matrix.rows, 1);
-  matrix.shards.push_back({codes.extent});
   if (parts.scales && !is_float(codes.dtype)) add_scales(parts, matrix);
   return matrix;
 }
 
-DType dtype_of(const StoredMatrix& matrix, DType fallback) {
-  switch (matrix.format.encoding) {
+StoredMatrix table_matrix_of(const MatrixParts& parts, int32_t width) {
+  if (parts.codes.blocks != nullptr && !parts.codes.blocks->encoding) {
+    bad_checkpoint(
+        "{} has the type {}, but a GGUF table must be IQ4_NL, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, "
+        "MXFP4, BF16, F16 or F32",
+        parts.codes.where(), parts.codes.type);
+  }
+  StoredMatrix table = matrix_of(parts, width);
+  if (table.rows_per_scale != 1) {
+    bad_checkpoint("{} has the shape {}, but each of the table's {} rows must have its own scales",
+                   parts.scales.where(), parts.scales.shape.text(), table.rows);
+  }
+  return table;
+}
+
+void view_as_blocks(StoredTensor& codes, const std::string& gguf_type, int64_t width) {
+  const GgufType* type = gguf_type_named(gguf_type);
+  if (type == nullptr || type->block == 0) {
+    bad_checkpoint("{}: the GGUF type '{:.40}' is not supported", codes.where(), gguf_type);
+  }
+  const bool whole = codes.dtype == DType::kU8 && codes.shape.rank() == 2 &&
+                     codes.shape[1] % type->block_bytes == 0;
+  const int64_t found = whole ? codes.shape[1] / type->block_bytes * type->block : 0;
+  if (found == 0 || (width != 0 && found != width)) {
+    bad_checkpoint(
+        "{} is {} {}, but must be uint8 rows of {} blocks, {} bytes for each {} elements",
+        codes.where(), codes.type, codes.shape.text(), type->name, type->block_bytes, type->block);
+  }
+  codes = {codes.name, type->name, DType::kNone, type, {codes.shape[0], found}, codes.extent};
+}
+
+std::optional<DType> plain_type_of(const RowFormat& format) {
+  switch (format.encoding) {
     case Encoding::kF32: return DType::kF32;
     case Encoding::kF16: return DType::kF16;
     case Encoding::kBf16: return DType::kBf16;
-    default: return is_float(fallback) ? fallback : DType::kF32;
+    default: return {};
   }
+}
+
+DType dtype_of(const StoredMatrix& matrix, DType fallback) {
+  return plain_type_of(matrix.format).value_or(is_float(fallback) ? fallback : DType::kF32);
 }
 
 }  // namespace engram

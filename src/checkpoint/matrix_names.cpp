@@ -30,6 +30,10 @@ float tensor_scale(const Container& container, const std::string& stem, const st
     if (parts.scales.shape.elements() != 1 || !is_float(parts.scales.dtype)) return 1;
     return read_floats(std::exchange(parts.scales, {}), 1)[0];
   }
+  // llama.cpp keeps the factor of an NVFP4 matrix beside its blocks.
+  if (parts.codes.blocks != nullptr) {
+    return parts.scales ? read_floats(std::exchange(parts.scales, {}), 1)[0] : 1;
+  }
   // NVFP4. compressed-tensors stores the inverse, and MLX, whose scales are plain bytes, nothing.
   if (const auto inverse = find_shared(container, stem, table, ".weight_global_scale")) {
     return 1 / read_floats(inverse, 1)[0];
@@ -41,9 +45,9 @@ float tensor_scale(const Container& container, const std::string& stem, const st
   return 1;
 }
 
-StoredMatrix read_shard(const Container& container, const std::string& stem,
-                        const std::string& table, int32_t width) {
-  MatrixParts parts;
+MatrixParts find_parts(const Container& container, const std::string& stem,
+                       const std::string& table) {
+  MatrixParts parts{.shapes_only = container.shapes_only};
   const bool packed = container.has(stem + ".weight_packed");
   parts.codes = container.get(stem + (packed ? ".weight_packed" : ".weight"));
   if (!is_float(parts.codes.dtype)) {
@@ -57,7 +61,7 @@ StoredMatrix read_shard(const Container& container, const std::string& stem,
       parts.block_columns = block.integers(1, INT32_MAX)[1];
     }
   }
-  return matrix_of(parts, width);
+  return parts;
 }
 
 /// One more than the highest number that follows `prefix` in a tensor's name.
@@ -98,8 +102,8 @@ StoredMatrix join(const std::vector<StoredMatrix>& shards) {
 }  // namespace
 
 StoredMatrix read_matrix(const Container& container, const std::string& stem, int64_t rows,
-                         int32_t width) {
-  StoredMatrix matrix = read_shard(container, stem, stem, width);
+                         int64_t width) {
+  StoredMatrix matrix = matrix_of(find_parts(container, stem, stem), static_cast<int32_t>(width));
   if (matrix.rows != rows) {
     bad_checkpoint("{}: {}.weight has {} rows, but this layer needs {}", container.path, stem,
                    matrix.rows, rows);
@@ -117,11 +121,8 @@ StoredMatrix read_table(const Container& container, const std::string& stem, int
   std::vector<StoredMatrix> shards;
   for (int64_t k = 0; k < std::max<int64_t>(count, 1); ++k) {
     const std::string name = count == 0 ? stem : prefix + std::to_string(k);
-    const StoredMatrix& shard = shards.emplace_back(read_shard(container, name, stem, width));
-    if (shard.rows_per_scale != 1) {
-      bad_checkpoint("{}: {} rows of {} share their scales, but a table's rows must have their own",
-                     container.path, shard.rows_per_scale, name);
-    }
+    const StoredMatrix& shard =
+        shards.emplace_back(table_matrix_of(find_parts(container, name, stem), width));
     if (!same_format(shard.format, shards[0].format)) {
       bad_checkpoint("{}: {} is {} with the scale {}, but must be like the first shard: {} with {}",
                      container.path, name, name_of(shard.format), shard.format.scale,

@@ -59,11 +59,26 @@ bool is_float(DType dtype) {
   return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBf16;
 }
 
+void expect_float(const StoredTensor& tensor) {
+  if (is_float(tensor.dtype)) return;
+  bad_checkpoint("{} has the type {}, but must be float32, bfloat16 or float16", tensor.where(),
+                 tensor.type);
+}
+
+void expect_bytes(const StoredTensor& tensor, int64_t bytes) {
+  const int64_t needed = bytes_of(tensor.dtype, tensor.shape.elements());
+  if (tensor.dtype == DType::kNone || bytes == needed) return;
+  bad_checkpoint("{} has {} bytes, but {} of the shape {} needs {}", tensor.where(), bytes,
+                 tensor.type, tensor.shape.text(), needed);
+}
+
+StoredTensor allocate_tensor(const std::string& name, DType dtype, const Shape& shape) {
+  const Buffer buffer = allocate_host(bytes_of(dtype, shape.elements()));
+  return {name, name_of(dtype), dtype, nullptr, shape, {address_of(buffer), nullptr, buffer}};
+}
+
 std::vector<float> read_floats(const StoredTensor& tensor, int64_t count) {
-  if (!is_float(tensor.dtype) && tensor.dtype != DType::kF64) {
-    bad_checkpoint("{} has the type {}, but must be float32, bfloat16 or float16", tensor.where(),
-                   tensor.type);
-  }
+  if (tensor.dtype != DType::kF64) expect_float(tensor);
   expect_count(tensor, count);
   std::vector<float> values(count);
   for (int64_t i = 0; i < count; ++i) {
@@ -86,6 +101,23 @@ std::vector<int64_t> read_integers(const StoredTensor& tensor, int64_t count) {
         narrow ? load<int32_t>(tensor.data() + 4 * i) : load<int64_t>(tensor.data() + 8 * i);
   }
   return values;
+}
+
+std::vector<int32_t> read_token_map(const StoredTensor& tensor, int64_t count) {
+  std::vector<int32_t> map;
+  for (const int64_t id : read_integers(tensor, count)) {
+    if (id < 0 || id > INT32_MAX) {
+      bad_checkpoint("{} has the id {}, but ids must be from 0 to {}", tensor.where(), id,
+                     INT32_MAX);
+    }
+    map.push_back(static_cast<int32_t>(id));
+  }
+  return map;
+}
+
+std::vector<float> read_conv(const StoredTensor& tensor, const LayerShape& shape) {
+  expect_shape(tensor, {shape.channels(), 1, shape.conv_kernel});
+  return read_floats(tensor, shape.channels() * shape.conv_kernel);
 }
 
 }  // namespace engram

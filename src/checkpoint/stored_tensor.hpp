@@ -1,12 +1,12 @@
 // A named array of a checkpoint, whatever container it came from.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "core/rows.hpp"
+#include "checkpoint/gguf_types.hpp"
+#include "core/description.hpp"
 
 namespace engram {
 
@@ -16,8 +16,8 @@ struct StoredTensor {
   std::string name;
   std::string type;            // as the container spells it
   DType dtype = DType::kNone;  // none for blocks, and for a type that we do not know
-  int32_t gguf_type = -1;      // ggml's number, for blocks
-  Shape shape;                 // outermost axis first
+  const GgufType* blocks = nullptr;
+  Shape shape;  // outermost axis first
   Extent extent;
 
   explicit operator bool() const { return !type.empty(); }
@@ -37,10 +37,22 @@ void place_in_file(StoredTensor& tensor, const std::shared_ptr<const File>& file
 /// Throws unless the shape is this one. Axes of size 1 do not count.
 void expect_shape(const StoredTensor& tensor, const Shape& shape);
 
+/// Throws unless a tensor of a known type has just this many bytes.
+void expect_bytes(const StoredTensor& tensor, int64_t bytes);
+
+/// float32, bfloat16 or float16.
 bool is_float(DType dtype);
+void expect_float(const StoredTensor& tensor);
+
+/// Uninitialised host memory that the tensor owns.
+StoredTensor allocate_tensor(const std::string& name, DType dtype, const Shape& shape);
 
 /// For small tensors on the host, of `count` elements in any shape.
 std::vector<float> read_floats(const StoredTensor& tensor, int64_t count);
 std::vector<int64_t> read_integers(const StoredTensor& tensor, int64_t count);
+std::vector<int32_t> read_token_map(const StoredTensor& tensor, int64_t count);
+
+/// From (channels, kernel), (channels, 1, kernel) or MLX's (channels, kernel, 1).
+std::vector<float> read_conv(const StoredTensor& tensor, const LayerShape& shape);
 
 }  // namespace engram

@@ -1,6 +1,7 @@
 #include "table/share.hpp"
 
 #include "core/error.hpp"
+#include "core/read_plane.hpp"
 #include "table/layout.hpp"
 
 namespace engram {
@@ -42,20 +43,7 @@ RowView Share::view(int64_t max_shard_bytes) const {
 }
 
 void Share::read(int plane, int64_t first, int64_t count, uint8_t* to) const {
-  const int64_t stride = plane_bytes(format(), plane);
-  for (int64_t id = first; id < first + count;) {
-    const ShardSpot spot = stored_.locate(id);
-    const int64_t rows = std::min(first + count - id, spot.rows_left);
-    const Extent& extent = stored_.shards[spot.shard][plane];
-    const Address from = extent.data + spot.local * stride;
-    if (extent.file) {
-      extent.file->read(to, from.offset, rows * stride);
-    } else {
-      memcpy(to, from.as<void>(), rows * stride);
-    }
-    to += rows * stride;
-    id += rows;
-  }
+  read_plane(stored_, plane, first, count, to);
 }
 
 }  // namespace engram

@@ -29,8 +29,14 @@ std::vector<std::string> Container::names(const std::string& prefix) const {
 
 StoredTensor Container::get(const std::string& name) const {
   const auto found = entries_.find(name);
-  if (found == entries_.end()) bad_checkpoint("{}: the tensor {} is missing", path, name);
+  if (found == entries_.end()) {
+    bad_checkpoint("{}: the tensor {:.200} is missing{}", path, name, unread);
+  }
   return found->second.open();
+}
+
+bool begins_with(const File& file, std::string_view text) {
+  return file.size() >= std::ssize(text) && memcmp(file.mapping(), text.data(), text.size()) == 0;
 }
 
 std::shared_ptr<const File> open_part(const std::string& path) {
@@ -42,8 +48,7 @@ std::shared_ptr<const File> open_part(const std::string& path) {
     bad_checkpoint("{}: this file of the checkpoint is missing", path);
   }
   if (file->size() == 0) bad_checkpoint("{}: the file is empty", path);
-  const std::string_view text(reinterpret_cast<const char*>(file->mapping()), file->size());
-  if (text.starts_with("version https://git-lfs")) {
+  if (begins_with(*file, "version https://git-lfs")) {
     bad_checkpoint("{}: this is a Git LFS pointer, not the file itself; run `git lfs pull`", path);
   }
   return file;

@@ -9,6 +9,8 @@
 
 namespace engram {
 
+struct OnnxGraph;
+
 /// Opens a tensor's file when the tensor is asked for, so the files of other layers may be absent.
 class Container {
  public:
@@ -20,8 +22,11 @@ class Container {
   std::string kind;    // "safetensors", "gguf" or "onnx"
   std::string path;    // as the user gave it
   std::string folder;  // empty, or ends with a slash
-  Json config;         // config.json, GGUF's keys, or the attributes of ONNX nodes
+  Json config;         // config.json, GGUF's keys, or genai_config.json
   Json metadata;       // of the first safetensors file, unless an index names the files
+  std::shared_ptr<OnnxGraph> graph;
+  std::string unread;        // why some files gave no tensors, for the message of a missing one
+  bool shapes_only = false;  // leave unfilled what would have to be decoded or transposed
 
   /// Throws for a name that is there already, and past the limit on tensors.
   void add(const std::string& name, Entry entry);
@@ -44,6 +49,15 @@ class Container {
 
 /// A folder, or any one of a checkpoint's files.
 Container open_container(const std::string& path);
+
+/// Also true for a symbolic link that leads nowhere, so that opening it names the cause.
+bool is_listed(const std::string& path);
+
+/// Sorted. Hidden files do not count: macOS leaves a "._" twin beside every file that it copies.
+/// `folder` is empty, or ends with a slash.
+std::vector<std::string> files_ending(const std::string& folder, std::string_view suffix);
+
+bool begins_with(const File& file, std::string_view text);
 
 /// Opens a file that a checkpoint needs. Throws ENGRAM_ERROR_CHECKPOINT if it is missing, empty or
 /// a Git LFS pointer.

@@ -51,11 +51,7 @@ StoredTensor tensor_of(const Header& header, const std::string& name) {
   }
   const int64_t bytes = range[1] - range[0];
   place_in_file(tensor, header.file, header.data_at + range[0], bytes);
-  const int64_t needed = bytes_of(tensor.dtype, tensor.shape.elements());
-  if (tensor.dtype != DType::kNone && bytes != needed) {
-    bad_checkpoint("{} has {} bytes, but {} of the shape {} needs {}", tensor.where(), bytes,
-                   tensor.type, tensor.shape.text(), needed);
-  }
+  expect_bytes(tensor, bytes);
   return tensor;
 }
 

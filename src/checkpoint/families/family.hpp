@@ -2,7 +2,6 @@
 #pragma once
 
 #include "checkpoint/containers/container.hpp"
-#include "core/description.hpp"
 
 namespace engram {
 
@@ -22,6 +21,26 @@ struct Family {
   int64_t (*compressed_size)(const Container& container);
 };
 
+extern const Family kConverted;
 extern const Family kQwen;
+extern const Family kQwenGguf;
+extern const Family kQwenOnnx;
+extern const Family kDeepSeek;
+
+/// For a file that does not say: no token is refused.
+constexpr int64_t kUnknownVocabSize = INT32_MAX;
+
+/// A multimodal model's text_config, or else the whole config.
+Json text_config(const Container& container);
+
+/// Layer numbers that count from `first`, counted from 0 and without repeats.
+std::vector<int64_t> layer_list(const Json& ids, int64_t first);
+
+/// "model.layers.1.ple." for the module "ple", or whichever form of it the container uses.
+std::string find_prefix(const Container& container, int32_t layer, const char* module);
+
+/// A positive size. Without a fallback it is required.
+int32_t size_of(const Json& value, int32_t fallback = 0);
+float epsilon_of(const Json& value, float fallback);
 
 }  // namespace engram

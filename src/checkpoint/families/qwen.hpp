@@ -8,7 +8,7 @@ namespace engram {
 constexpr const char* kQwenFamily = "qwen4_exp";
 constexpr int64_t kQwenVocabSize = 248320;
 constexpr int64_t kQwenSeed = 1234;
-constexpr double kQwenEpsilon = 1e-6;
+constexpr float kQwenEpsilon = 1e-6F;
 
 /// `position` counts the model's Engram layers from 0.
 std::vector<int64_t> qwen_multipliers(int64_t seed, int64_t position, int64_t vocab_size,

@@ -1,0 +1,170 @@
+#include "checkpoint/arrays.hpp"
+
+#include "checkpoint/hash_constants.hpp"
+#include "checkpoint/matrix.hpp"
+#include "core/error.hpp"
+
+namespace engram {
+namespace {
+
+StoredTensor borrow(const std::string& name, const Tensor& tensor) {
+  if (!tensor) return {};
+  if (!tensor.is_contiguous())
+    bad_value("{}: the array is borrowed, so it must be contiguous", name);
+  return {name, name_of(tensor.dtype), tensor.dtype, nullptr, tensor.shape, {tensor.data}};
+}
+
+/// Copies only an array that has gaps.
+StoredTensor on_host(const std::string& name, const Tensor& tensor) {
+  if (tensor && !tensor.place.is_host()) {
+    bad_value("{}: the array is on {}, but must be on the host", name, tensor.place.text());
+  }
+  if (!tensor || tensor.is_contiguous()) return borrow(name, tensor);
+  StoredTensor copy = allocate_tensor(name, tensor.dtype, tensor.shape);
+  copy_on_host(Tensor::dense(copy.extent.data, tensor.dtype, tensor.shape), tensor);
+  return copy;
+}
+
+StoredTensor floats(const char* name, const Tensor& tensor) {
+  expect_present(name, tensor);
+  expect_dtype(name, tensor, {DType::kF32, DType::kBf16, DType::kF16, DType::kF64});
+  return on_host(name, tensor);
+}
+
+StoredTensor integers(const char* name, const Tensor& tensor) {
+  expect_present(name, tensor);
+  expect_dtype(name, tensor, {DType::kI64, DType::kI32, DType::kU64});
+  return on_host(name, tensor);
+}
+
+MatrixParts parts_of(const MatrixArrays& in, int64_t width, decltype(&borrow) take) {
+  expect_present(in.name, in.codes);
+  expect_rank(in.name, in.codes, 2, "(rows, columns)");
+  MatrixParts parts{take(in.name, in.codes), take(in.name + " scales", in.scales),
+                    take(in.name + " biases", in.biases), in.scale.value_or(1)};
+  if (!in.gguf_type.empty()) view_as_blocks(parts.codes, in.gguf_type, width);
+  if (in.codes.dtype == DType::kE4M3 && !in.scales && !in.scale) {
+    bad_value("{}: FP8 codes need their scale, or their scales", in.name);
+  }
+  const bool plain = is_float(in.codes.dtype) || parts.codes.blocks != nullptr;
+  const bool words = parts.codes.dtype == DType::kU8 || parts.codes.dtype == DType::kU32;
+  if ((plain && in.scales) || (!words && in.biases)) {
+    bad_value("{}: {} takes no {}", in.name, parts.codes.type, in.biases ? "biases" : "scales");
+  }
+  return parts;
+}
+
+int32_t narrow(int64_t size) { return static_cast<int32_t>(std::min<int64_t>(size, INT32_MAX)); }
+
+/// The row width of packed codes follows from an unquantized projection, if the caller gave none.
+int32_t row_width_of(const LayerArrays& in, const StoredTensor& codes, int64_t heads) {
+  if (in.row_width != 0) return in.row_width;
+  if (codes.dtype != DType::kU8 && codes.dtype != DType::kU32) return narrow(codes.shape[1]);
+  const Tensor& key = in.projection[0].codes;
+  if (key.rank() != 2 || (!is_float(key.dtype) && key.dtype != DType::kE4M3)) {
+    bad_value("row_width: this is required when both the table and the projection are packed");
+  }
+  return narrow(key.shape[1] / heads);
+}
+
+LayerShape shape_of(const LayerArrays& in, const StoredTensor& codes) {
+  for (const auto& [name, tensor] : {std::pair{"multipliers", &in.multipliers},
+                                     {"head_sizes", &in.head_sizes},
+                                     {"key_norm", &in.key_norm}}) {
+    expect_present(name, *tensor);
+  }
+  expect_rank("key_norm", in.key_norm, 2, "(streams, width)");
+  const int64_t order = in.multipliers.elements();
+  const int64_t heads = in.head_sizes.elements();
+  if (order < 2 || heads == 0 || heads % (order - 1) != 0) {
+    bad_value(
+        "head_sizes: there are {} for {} multipliers, but N multipliers (2 or more) need a "
+        "multiple of N - 1",
+        heads, order);
+  }
+  LayerShape shape{.streams = narrow(in.key_norm.shape[0]),
+                   .width = narrow(in.key_norm.shape[1]),
+                   .order = narrow(order),
+                   .heads_per_order = narrow(heads / (order - 1)),
+                   .row_width = row_width_of(in, codes, heads)};
+  if (in.conv) {
+    shape.conv_kernel =
+        narrow(ceil_div(in.conv.elements(), std::max<int64_t>(shape.channels(), 1)));
+    shape.dilation = in.dilation == 0 ? shape.order : in.dilation;
+  }
+  validate(shape, ENGRAM_ERROR_VALUE);
+  return shape;
+}
+
+HashDescription hash_of(const LayerArrays& in, const LayerShape& shape) {
+  HashDescription hash{in.vocab_size,
+                       in.eos_id,
+                       in.pad_id,
+                       in.mask_cuts_own_history,
+                       read_integers(integers("multipliers", in.multipliers), shape.order),
+                       read_integers(integers("head_sizes", in.head_sizes), shape.heads())};
+  hash.offsets = in.head_offsets
+                     ? read_integers(integers("head_offsets", in.head_offsets), shape.heads())
+                     : packed_head_offsets(hash.sizes);
+  if (in.token_map && hash.vocab_size == 0) hash.vocab_size = in.token_map.elements();
+  if (hash.vocab_size < 1)
+    bad_value("vocab_size: found {}, but it must be positive", hash.vocab_size);
+  if (in.pad_id < 0 || in.pad_id >= hash.vocab_size || in.eos_id < kNoToken ||
+      in.eos_id >= hash.vocab_size) {
+    bad_value("pad_id and eos_id: found {} and {}, but they must be in the vocabulary of {}",
+              in.pad_id, in.eos_id, hash.vocab_size);
+  }
+  if (in.token_map) {
+    hash.token_map = read_token_map(integers("token_map", in.token_map), hash.vocab_size);
+    hash.fill = hash.token_map[in.pad_id];
+  }
+  return hash;
+}
+
+LayerDescription describe(const LayerArrays& in) {
+  const MatrixParts table = parts_of(in.table, in.row_width, borrow);
+  LayerDescription d{.family = "arrays", .shape = shape_of(in, table.codes)};
+  const LayerShape& shape = d.shape;
+  d.hash = hash_of(in, shape);
+  d.epsilon = in.epsilon;
+  d.conv_epsilon = in.conv_epsilon;
+  d.table = table_matrix_of(table, shape.row_width);
+  d.table.place = in.table.codes.place;
+  for (const Tensor* plane : {&in.table.scales, &in.table.biases}) {
+    if (*plane && plane->place != d.table.place) {
+      bad_value("table: the codes are on {}, but their scales or biases are on {}",
+                d.table.place.text(), plane->place.text());
+    }
+  }
+  const int32_t width = narrow(shape.embed_width());
+  for (const MatrixArrays& part : in.projection) {
+    d.projection.push_back(matrix_of(parts_of(part, width, on_host), width));
+  }
+  if (d.projection.size() == 2 && d.projection[1].rows != shape.width) {
+    bad_value("value_projection: there are {} rows, but this layer needs {}", d.projection[1].rows,
+              shape.width);
+  }
+  d.dtype = dtype_of(d.projection[0], DType::kF32);
+  if (in.bias) d.bias = read_floats(floats("bias", in.bias), shape.projected_width());
+  d.key_norm = read_floats(floats("key_norm", in.key_norm), shape.channels());
+  d.query_norm = read_floats(floats("query_norm", in.query_norm), shape.channels());
+  if (in.conv || in.conv_norm) {
+    d.conv = read_conv(floats("conv", in.conv), shape);
+    d.conv_norm = read_floats(floats("conv_norm", in.conv_norm), shape.channels());
+  }
+  validate(d, ENGRAM_ERROR_VALUE);
+  return d;
+}
+
+}  // namespace
+
+LayerDescription describe_arrays(const LayerArrays& arrays) {
+  try {
+    return describe(arrays);
+  } catch (const Error& error) {  // what is wrong with a file's tensor is here an argument's fault
+    if (error.status() != ENGRAM_ERROR_CHECKPOINT) throw;
+    bad_value("{}", error.what());
+  }
+}
+
+}  // namespace engram

@@ -1,0 +1,211 @@
+// The few fields of onnx.proto that locate weights. Nothing is copied, so a tensor that lies inside
+// the file is mapped like one in external data.
+#include "checkpoint/containers/onnx.hpp"
+
+#include <charconv>
+#include <protozero/pbf_reader.hpp>
+
+#include "checkpoint/limits.hpp"
+#include "core/error.hpp"
+
+namespace engram {
+namespace {
+
+using protozero::data_view;
+using protozero::pbf_reader;
+
+// A field's number with its wire type. A field of another wire type is skipped like an unknown one.
+constexpr uint32_t integer(uint32_t number) { return number << 3; }
+constexpr uint32_t bytes(uint32_t number) { return (number << 3) | 2; }
+constexpr uint32_t single(uint32_t number) { return (number << 3) | 5; }
+
+constexpr std::pair<int, DType> kTypes[] = {
+    {1, DType::kF32},   {2, DType::kU8},        {3, DType::kI8},    {6, DType::kI32},
+    {7, DType::kI64},   {10, DType::kF16},      {11, DType::kF64},  {16, DType::kBf16},
+    {17, DType::kE4M3}, {18, DType::kE4M3Fnuz}, {19, DType::kE5M2}, {20, DType::kE5M2Fnuz},
+    {21, DType::kU4},   {22, DType::kI4},       {23, DType::kE2M1}, {24, DType::kE8M0}};
+
+template <class Read>
+auto translating_errors(const File& file, const Read& read) {
+  try {
+    return read();
+  } catch (const protozero::exception& error) {
+    bad_checkpoint("{}: this is not an ONNX file, or it is cut short ({})", file.path(),
+                   error.what());
+  }
+}
+
+struct TensorFields {
+  std::string name;
+  int32_t type = 0;
+  std::vector<int64_t> dims;
+  data_view raw;      // little-endian elements
+  data_view varints;  // or one integer for each element, or for each pair of 4-bit ones
+  std::map<std::string, std::string> external;
+};
+
+void read_external_entry(pbf_reader entry, TensorFields& fields) {
+  std::string key;
+  std::string value;
+  while (entry.next()) {
+    switch (entry.tag_and_type()) {
+      case bytes(1): key = entry.get_string(); break;
+      case bytes(2): value = entry.get_string(); break;
+      default: entry.skip();
+    }
+  }
+  if (key == "location" || key == "offset" || key == "length") fields.external[key] = value;
+}
+
+TensorFields read_tensor_fields(pbf_reader tensor) {
+  TensorFields fields;
+  const auto add_dim = [&](int64_t size) {  // one too many is enough to be refused
+    if (std::ssize(fields.dims) <= limits::kRank) fields.dims.push_back(size);
+  };
+  while (tensor.next()) {
+    switch (tensor.tag_and_type()) {
+      case integer(1): add_dim(tensor.get_int64()); break;
+      case bytes(1):
+        for (const int64_t size : tensor.get_packed_int64()) add_dim(size);
+        break;
+      case integer(2): fields.type = tensor.get_int32(); break;
+      case bytes(4):  // float_data
+      case bytes(9): fields.raw = tensor.get_view(); break;
+      case bytes(5):  // int32_data
+      case bytes(7): fields.varints = tensor.get_view(); break;
+      case bytes(8): fields.name = tensor.get_string(); break;
+      case bytes(13): read_external_entry(tensor.get_message(), fields); break;
+      default: tensor.skip();
+    }
+  }
+  return fields;
+}
+
+int64_t external_number(const TensorFields& fields, const char* key, int64_t fallback,
+                        const std::string& where) {
+  const auto found = fields.external.find(key);
+  if (found == fields.external.end()) return fallback;
+  const std::string& text = found->second;
+  int64_t number = 0;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (result.ec != std::errc{} || result.ptr != text.data() + text.size()) {
+    bad_checkpoint("{} has the external {} '{:.40}', but it must be a number", where, key, text);
+  }
+  return number;
+}
+
+/// The bytes that there are, which may be too few.
+int64_t unpack_varints(data_view varints, StoredTensor& tensor) {
+  const int64_t size = bytes_of(tensor.dtype);
+  const auto elements = std::make_shared<std::vector<uint8_t>>();
+  const char* end = varints.data() + varints.size();
+  for (const char* at = varints.data(); at != end;) {
+    const auto value = bit_cast<std::array<uint8_t, 8>>(protozero::decode_varint(&at, end));
+    elements->insert(elements->end(), value.begin(), value.begin() + size);
+  }
+  tensor.extent = {{elements->data()}, nullptr, elements};
+  return std::ssize(*elements);
+}
+
+StoredTensor tensor_of(const TensorFields& fields, const std::shared_ptr<const File>& file,
+                       const std::string& folder) {
+  const std::string where = fmt::format("{}: {:.200}", file->path(), fields.name);
+  StoredTensor tensor{.name = fields.name, .type = fmt::format("number {}", fields.type)};
+  for (const auto& [number, dtype] : kTypes) {
+    if (number == fields.type) tensor.type = name_of(tensor.dtype = dtype);
+  }
+  tensor.shape = checked_shape(fields.dims, where);
+  const int64_t needed = bytes_of(tensor.dtype, tensor.shape.elements());
+  auto found = static_cast<int64_t>(fields.raw.size());
+  if (fields.external.contains("location")) {
+    const std::string& location = fields.external.at("location");
+    expect_inside_folder(location, where);
+    found = external_number(fields, "length", needed, where);
+    place_in_file(tensor, open_part(folder + location), external_number(fields, "offset", 0, where),
+                  found);
+  } else if (found > 0) {
+    const auto* start = reinterpret_cast<const uint8_t*>(fields.raw.data());
+    place_in_file(tensor, file, start - file->mapping(), found);
+  } else {
+    found = unpack_varints(fields.varints, tensor);
+  }
+  expect_bytes(tensor, found);
+  return tensor;
+}
+
+void read_attribute(pbf_reader attribute, JsonObject& attributes) {
+  std::string name;
+  while (attribute.next()) {  // writers put fields in the order of their numbers
+    switch (attribute.tag_and_type()) {
+      case bytes(1): name = attribute.get_string(); break;
+      case single(2): attributes.set(name, double{attribute.get_float()}); break;
+      case integer(3): attributes.set(name, attribute.get_int64()); break;
+      case bytes(4): attributes.set(name, attribute.get_string()); break;
+      default: attribute.skip();
+    }
+  }
+}
+
+/// Bounds the memory that a file of tiny messages could ask for.
+struct Budget {
+  const File& file;
+  int64_t left = limits::kGraphFields;
+
+  void spend() {
+    if (--left >= 0) return;
+    bad_checkpoint("{}: the graph has more nodes, inputs and attributes than the limit of {}",
+                   file.path(), limits::kGraphFields);
+  }
+};
+
+void read_node(pbf_reader message, Budget& budget, OnnxGraph& graph) {
+  OnnxNode node;
+  JsonObject attributes;
+  for (; message.next(); budget.spend()) {
+    switch (message.tag_and_type()) {
+      case bytes(1): node.inputs.push_back(message.get_string()); break;
+      case bytes(2): graph.producers.try_emplace(message.get_string(), graph.nodes.size()); break;
+      case bytes(4): node.op = message.get_string(); break;
+      case bytes(5): read_attribute(message.get_message(), attributes); break;
+      default: message.skip();
+    }
+  }
+  node.attributes =
+      std::move(attributes).finish(fmt::format("{}: {:.40}", budget.file.path(), node.op));
+  graph.nodes.push_back(std::move(node));
+}
+
+void read_graph(pbf_reader graph, const std::shared_ptr<const File>& file, Container& container) {
+  for (Budget budget{*file}; graph.next(); budget.spend()) {
+    if (graph.tag_and_type() == bytes(1)) {
+      read_node(graph.get_message(), budget, *container.graph);
+    } else if (graph.tag_and_type() == bytes(5)) {
+      const TensorFields fields = read_tensor_fields(graph.get_message());
+      const auto open = [fields, file, folder = container.folder] {
+        return translating_errors(*file, [&] { return tensor_of(fields, file, folder); });
+      };
+      if (!container.has(fields.name)) container.add(fields.name, {"", open});
+    } else {
+      graph.skip();
+    }
+  }
+}
+
+}  // namespace
+
+void read_onnx(const std::shared_ptr<const File>& file, Container& container) {
+  if (file->size() > INT32_MAX) {
+    bad_checkpoint("{}: {} bytes are more than an ONNX file can have", file->path(), file->size());
+  }
+  if (!container.graph) container.graph = std::make_shared<OnnxGraph>();
+  translating_errors(*file, [&] {
+    pbf_reader model(reinterpret_cast<const char*>(file->mapping()), file->size());
+    if (!model.next(7, protozero::pbf_wire_type::length_delimited)) {
+      bad_checkpoint("{}: this is not an ONNX file, or it is cut short: it has no graph",
+                     file->path());
+    }
+    read_graph(model.get_message(), file, container);
+  });
+}
+
+}  // namespace engram

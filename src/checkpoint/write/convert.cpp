@@ -1,0 +1,254 @@
+#include "checkpoint/write/convert.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "checkpoint/families/converted.hpp"
+#include "checkpoint/gguf_types.hpp"
+#include "checkpoint/write/pieces.hpp"
+#include "checkpoint/write/quantize.hpp"
+#include "checkpoint/write/safetensors_writer.hpp"
+#include "core/read_plane.hpp"
+
+namespace engram {
+namespace {
+
+/// Consecutive rows as they are stored.
+struct RowBuffer {
+  std::array<std::vector<uint8_t>, kPlanes> planes;
+  std::array<int64_t, kPlanes> strides{};
+
+  void resize(const RowFormat& format, int64_t rows) {
+    for (int p = 0; p < kPlanes; ++p) {
+      strides[p] = plane_bytes(format, p);
+      planes[p].resize(rows * strides[p]);
+    }
+  }
+
+  uint8_t* at(int plane, int64_t row) { return planes[plane].data() + row * strides[plane]; }
+  RowBytes row(int64_t i) { return {{at(kCodes, i), at(kScales, i), at(kBiases, i)}}; }
+
+  /// Reads rather than maps, so that the source never counts towards the process's memory.
+  void read(const StoredMatrix& table, int64_t first, int64_t rows) {
+    resize(table.format, rows);
+    for (int p = 0; p < kPlanes && strides[p] > 0; ++p) read_plane(table, p, first, rows, at(p, 0));
+  }
+
+  void write(const SafetensorsWriter& writer, const PlaneNames& names, int64_t first) const {
+    for (int p = 0; p < kPlanes && strides[p] > 0; ++p) {
+      writer.write(names[p], first * strides[p], planes[p].data(), std::ssize(planes[p]));
+    }
+  }
+};
+
+struct alignas(128) Worker {
+  RowBuffer source;
+  RowBuffer target;
+  std::vector<float> values;
+  std::vector<float> rounded;
+  float largest = 0;
+  double squares = 0;
+  double squared_error = 0;
+  float max_error = 0;
+
+  /// Decodes one row of `source` into `values`. `id` is its number in the table.
+  void decode(const RowFormat& format, int64_t row, int64_t id) {
+    values.resize(format.width);
+    decode_row(format, source.row(row), DType::kF32, values.data());
+    uint32_t top = 0;
+    for (const float value : values) top = std::max(top, bit_cast<uint32_t>(value) & 0x7FFFFFFF);
+    if (top >= kInfinityBits) bad_checkpoint("row {} of the table has a NaN or an infinity", id);
+    largest = std::max(largest, bit_cast<float>(top));
+  }
+
+  /// Encodes `values` into one row of `target`, and measures what that lost.
+  void encode(const RowFormat& format, int64_t row) {
+    encode_row(format, values.data(), target.at(kCodes, row), target.at(kScales, row));
+    rounded.resize(format.width);
+    decode_row(format, target.row(row), DType::kF32, rounded.data());
+    double all = 0;
+    double lost = 0;
+    float worst = max_error;
+    for (int i = 0; i < format.width; ++i) {
+      const float error = std::abs(rounded[i] - values[i]);
+      all += double{values[i]} * values[i];
+      lost += double{error} * error;
+      worst = std::max(worst, error);
+    }
+    squares += all;
+    squared_error += lost;
+    max_error = worst;
+  }
+};
+
+/// Brings a table to its new format.
+class Requantizer {
+ public:
+  Requantizer(const StoredMatrix& table, const ConvertOptions& options)
+      : table_(table),
+        copies_(!options.table_type),
+        format_(copies_ ? table.format : format_named(*options.table_type, table.format.width)),
+        scans_(!copies_ && has_tensor_scale(format_)),
+        piece_(ceil_div(1 << 18, table.format.width)),
+        pieces_(options.progress, table.rows * (scans_ ? 2 : 1)) {}
+
+  const RowFormat& format() const { return format_; }
+
+  ConvertReport write(const SafetensorsWriter& writer, const PlaneNames& names) {
+    if (scans_) scan();
+    pieces_.run(table_.rows, piece_, [&](int64_t first, int64_t rows, int index) {
+      Worker& worker = workers_[index];
+      worker.source.read(table_, first, rows);
+      if (copies_) return worker.source.write(writer, names, first);
+      worker.target.resize(format_, rows);
+      for (int64_t i = 0; i < rows; ++i) {
+        worker.decode(table_.format, i, first + i);
+        worker.encode(format_, i);
+      }
+      worker.target.write(writer, names, first);
+    });
+    return report();
+  }
+
+ private:
+  void scan() {
+    pieces_.run(table_.rows, piece_, [&](int64_t first, int64_t rows, int index) {
+      workers_[index].source.read(table_, first, rows);
+      for (int64_t i = 0; i < rows; ++i) workers_[index].decode(table_.format, i, first + i);
+    });
+    float largest = 0;
+    for (const Worker& worker : workers_) largest = std::max(largest, worker.largest);
+    // A source that is FP8 already keeps its scale, and so its codes.
+    const bool same =
+        format_.encoding == Encoding::kFp8 && table_.format.encoding == Encoding::kFp8;
+    fit_tensor_scale(format_, largest);
+    if (same && table_.format.scale > 0) format_.scale = table_.format.scale;
+  }
+
+  ConvertReport report() const {
+    ConvertReport report{.table_bytes = table_.rows * row_bytes(format_)};
+    double squares = 0;
+    double squared_error = 0;
+    for (const Worker& worker : workers_) {
+      squares += worker.squares;
+      squared_error += worker.squared_error;
+      report.max_error = std::max<double>(report.max_error, worker.max_error);
+    }
+    if (squares > 0) report.relative_error = std::sqrt(squared_error / squares);
+    return report;
+  }
+
+  const StoredMatrix& table_;
+  bool copies_;
+  RowFormat format_;
+  bool scans_;
+  int64_t piece_;
+  Pieces pieces_;
+  std::vector<Worker> workers_{Pieces::kMaxWorkers};
+};
+
+JsonObject format_entry(const RowFormat& format, int64_t rows_per_scale) {
+  JsonObject entry;
+  entry.set("format", name_of(format))
+      .set("group", format.group)
+      .set("rows_per_scale", rows_per_scale);
+  if (const GgufType* type = gguf_type_of(format.encoding)) entry.set("gguf_type", type->name);
+  return entry;
+}
+
+JsonObject header_of(const LayerDescription& d, const RowFormat& table) {
+  JsonObject header;
+  header.set("version", kConvertedVersion)
+      .set("family", d.family)
+      .set("layer", d.layer)
+      .set("dtype", name_of(d.dtype))
+      .set("streams", d.shape.streams)
+      .set("width", d.shape.width)
+      .set("order", d.shape.order)
+      .set("heads_per_order", d.shape.heads_per_order)
+      .set("row_width", d.shape.row_width)
+      .set("conv_kernel", d.shape.conv_kernel)
+      .set("dilation", d.shape.dilation)
+      .set("vocab_size", d.hash.vocab_size)
+      .set("eos_id", d.hash.eos)
+      .set("fill_id", d.hash.fill)
+      .set("mask_cuts_own_history", d.hash.mask_cuts_own_history)
+      .set("epsilon", double{d.epsilon})
+      .set("conv_epsilon", double{d.conv_epsilon})
+      .set("table", format_entry(table, 1));
+  for (const StoredMatrix& part : d.projection) {
+    header.append("projection", format_entry(part.format, part.rows_per_scale));
+  }
+  return header;
+}
+
+void add_small_tensors(const LayerDescription& d, SafetensorsWriter& writer) {
+  const auto add = [&](const char* name, DType dtype, const auto& values, Shape shape = {}) {
+    if (shape.rank() == 0) shape = {std::ssize(values)};
+    if (!values.empty()) writer.add(name, dtype, shape, values.data());
+  };
+  add("multipliers", DType::kI64, d.hash.multipliers);
+  add("head_sizes", DType::kI64, d.hash.sizes);
+  add("head_offsets", DType::kI64, d.hash.offsets);
+  add("token_map", DType::kI32, d.hash.token_map);
+  add("bias", DType::kF32, d.bias);
+  add("key_norm", DType::kF32, d.key_norm, {d.shape.streams, d.shape.width});
+  add("query_norm", DType::kF32, d.query_norm, {d.shape.streams, d.shape.width});
+  add("conv_norm", DType::kF32, d.conv_norm, {d.shape.streams, d.shape.width});
+  add("conv", DType::kF32, d.conv, {d.shape.channels(), d.shape.conv_kernel});
+}
+
+/// Replacing a file of the source would destroy the rest of the model, or the better table.
+void expect_other_file(const LayerDescription& layer, const std::string& target) {
+  struct stat wanted {};
+  if (stat(target.c_str(), &wanted) != 0) return;
+  std::vector<StoredMatrix> matrices = layer.projection;
+  matrices.push_back(layer.table);
+  for (const StoredMatrix& matrix : matrices) {
+    for (const auto& shard : matrix.shards) {
+      struct stat used {};
+      if (shard[kCodes].file && fstat(shard[kCodes].file->descriptor(), &used) == 0 &&
+          used.st_dev == wanted.st_dev && used.st_ino == wanted.st_ino) {
+        bad_value("{}: the target is a file of the source, but must be another", target);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+ConvertReport convert_layer(const LayerDescription& layer, const std::string& target,
+                            const ConvertOptions& options) {
+  Requantizer table(layer.table, options);
+  expect_other_file(layer, target);
+  OutputFile file(target, options.overwrite);
+  SafetensorsWriter writer(file);
+  add_small_tensors(layer, writer);
+  const PlaneNames names =
+      writer.declare("table", kConvertedPlanes, table.format(), layer.table.rows);
+  writer.declare("table.scale", DType::kF32, {1});
+  std::vector<PlaneNames> projection;
+  for (const StoredMatrix& part : layer.projection) {
+    const std::string stem = fmt::format("projection.{}", projection.size());
+    projection.push_back(
+        writer.declare(stem, kConvertedPlanes, part.format, part.rows, part.rows_per_scale));
+    writer.add(stem + ".scale", DType::kF32, {1}, &part.format.scale);
+  }
+  writer.begin(JsonObject().set(kConvertedKey, header_of(layer, table.format()).dump()));
+
+  for (size_t i = 0; i < projection.size(); ++i) {
+    for (int p = 0; p < kPlanes && !projection[i][p].empty(); ++p) {
+      const std::string& name = projection[i][p];
+      writer.write(name, 0, layer.projection[i].shards[0][p].data.as<void>(),
+                   writer.bytes_of(name));
+    }
+  }
+  const ConvertReport report = table.write(writer, names);
+  writer.write("table.scale", 0, &table.format().scale, sizeof(float));
+  file.sync();
+  file.commit();
+  return report;
+}
+
+}  // namespace engram

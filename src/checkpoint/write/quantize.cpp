@@ -1,0 +1,90 @@
+#include "checkpoint/write/quantize.hpp"
+
+#include <algorithm>
+#include <cfloat>
+
+#include "core/error.hpp"
+
+namespace engram {
+namespace {
+
+constexpr float kLargestFp8 = 448;
+constexpr float kLargestFp4 = 6;
+
+uint8_t encode_fp4(float x) {
+  const uint32_t code =
+      encode_magnitude<1, 1>(bit_cast<uint32_t>(std::min(std::abs(x), kLargestFp4)));
+  return static_cast<uint8_t>(code | (std::signbit(x) ? 8 : 0));
+}
+
+/// The smallest power of two that is at least x, so that no element of the block is clipped. It is
+/// never 2^-127, which a process that flushes subnormals would read as zero.
+E8M0 power_above(float x) {
+  const uint32_t exponent = (bit_cast<uint32_t>(x) + 0x7FFFFF) >> 23;
+  return {static_cast<uint8_t>(clamp(exponent, 1, 254))};
+}
+
+/// Writes a block's scale, and returns what its elements are to be divided by.
+float encode_scale(const RowFormat& format, std::span<const float> block, uint8_t& scale) {
+  float largest = 0;
+  for (const float value : block) largest = std::max(largest, std::abs(value));
+  const float step =
+      largest / (format.encoding == Encoding::kFp4Blocks ? kLargestFp4 : kLargestFp8);
+  if (format.scale_type == DType::kE8M0) {
+    scale = power_above(step).bits;
+    return to_float(E8M0{scale});
+  }
+  scale = std::max<uint8_t>(from_float<E4M3>(step / format.scale).bits, 1);
+  return std::max(to_float(E4M3{scale}) * format.scale, FLT_MIN);
+}
+
+}  // namespace
+
+RowFormat format_named(std::string_view name, int32_t width) {
+  for (const RowFormat& format :
+       {RowFormat{Encoding::kBf16, width}, RowFormat{Encoding::kFp8, width},
+        RowFormat{Encoding::kFp8Blocks, width, 32, 0, DType::kE8M0},
+        RowFormat{Encoding::kFp4Blocks, width, 16, 0, DType::kE4M3},
+        RowFormat{Encoding::kFp4Blocks, width, 32, 0, DType::kE8M0}}) {
+    if (name_of(format) != name) continue;
+    if (format.encoding == Encoding::kFp4Blocks && width % 2 != 0) {
+      bad_value("table_type: {} needs rows of even width, but these have {} elements", name, width);
+    }
+    return format;
+  }
+  bad_value("table_type: '{}' is unknown; use fp8, mxfp8, nvfp4, mxfp4 or bf16", name);
+}
+
+bool has_tensor_scale(const RowFormat& format) {
+  return format.encoding == Encoding::kFp8 || format.scale_type == DType::kE4M3;
+}
+
+void fit_tensor_scale(RowFormat& format, float largest) {
+  if (!has_tensor_scale(format)) return;
+  const float top = format.encoding == Encoding::kFp8 ? kLargestFp8 : kLargestFp8 * kLargestFp4;
+  format.scale = std::max(largest / top, FLT_MIN);
+}
+
+void encode_row(const RowFormat& format, const float* values, uint8_t* codes, uint8_t* scales) {
+  const int width = format.width;
+  if (format.encoding == Encoding::kBf16) {
+    for (int i = 0; i < width; ++i) store_float(DType::kBf16, codes, i, values[i]);
+    return;
+  }
+  const int group = format.group == 0 ? width : format.group;
+  for (int first = 0; first < width; first += group) {
+    const int end = std::min(width, first + group);
+    const float step = format.group == 0 ? format.scale
+                                         : encode_scale(format, {values + first, values + end},
+                                                        scales[first / group]);
+    if (format.encoding == Encoding::kFp4Blocks) {
+      for (int i = first; i < end; i += 2) {
+        codes[i / 2] = encode_fp4(values[i] / step) | (encode_fp4(values[i + 1] / step) << 4);
+      }
+    } else {
+      for (int i = first; i < end; ++i) codes[i] = from_float<E4M3>(values[i] / step).bits;
+    }
+  }
+}
+
+}  // namespace engram

@@ -1,0 +1,68 @@
+#include "checkpoint/write/safetensors_writer.hpp"
+
+#include "checkpoint/containers/safetensors.hpp"
+#include "checkpoint/matrix.hpp"
+
+namespace engram {
+
+void SafetensorsWriter::declare(const std::string& name, DType dtype, const Shape& shape) {
+  tensors_.emplace(name, Declared{dtype, shape, engram::bytes_of(dtype, shape.elements())});
+}
+
+PlaneNames SafetensorsWriter::declare(const std::string& stem,
+                                      std::span<const char* const, kPlanes> suffixes,
+                                      const RowFormat& format, int64_t rows,
+                                      int64_t rows_per_scale) {
+  const bool fp8 = format.encoding == Encoding::kFp8 || format.encoding == Encoding::kFp8Blocks;
+  const DType codes = fp8 ? DType::kE4M3 : plain_type_of(format).value_or(DType::kU8);
+  PlaneNames names;
+  for (int p = 0; p < kPlanes && plane_bytes(format, p) > 0; ++p) {
+    const DType dtype = p == kCodes ? codes : format.scale_type;
+    names[p] = stem + suffixes[p];
+    declare(names[p], dtype,
+            {p == kCodes ? rows : ceil_div(rows, rows_per_scale),
+             plane_bytes(format, p) / engram::bytes_of(dtype)});
+  }
+  return names;
+}
+
+void SafetensorsWriter::add(const std::string& name, DType dtype, const Shape& shape,
+                            const void* data) {
+  declare(name, dtype, shape);
+  tensors_.at(name).contents.assign(static_cast<const char*>(data), bytes_of(name));
+}
+
+void SafetensorsWriter::begin(const JsonObject& metadata) {
+  JsonObject header;
+  header.set("__metadata__", metadata);
+  int64_t end = 0;
+  // The format allows no gaps, so wider types go first, to keep every tensor aligned.
+  for (const int64_t size : {8, 4, 2, 1}) {
+    for (auto& [name, tensor] : tensors_) {
+      if (engram::bytes_of(tensor.dtype) != size) continue;
+      tensor.offset = end;
+      end += tensor.bytes;
+      header.set(name, JsonObject()
+                           .set("dtype", safetensors_name_of(tensor.dtype))
+                           .set("shape", std::vector(tensor.shape.begin(), tensor.shape.end()))
+                           .set("data_offsets", std::vector{tensor.offset, end}));
+    }
+  }
+  std::string text = header.dump();
+  data_at_ = round_up(8 + std::ssize(text), 64);
+  const int64_t length = data_at_ - 8;
+  text.resize(length, ' ');
+  file_.expect_room(data_at_ + end);
+  file_.write(0, &length, 8);
+  file_.write(8, text.data(), length);
+  for (const auto& [name, tensor] : tensors_) {
+    write(name, 0, tensor.contents.data(), std::ssize(tensor.contents));
+  }
+}
+
+void SafetensorsWriter::write(const std::string& name, int64_t offset, const void* data,
+                              int64_t bytes) const {
+  file_.write(data_at_ + tensors_.at(name).offset + offset, data, bytes);
+}
+
+}  // namespace engram

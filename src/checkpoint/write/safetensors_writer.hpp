@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+
+#include "checkpoint/json.hpp"
+#include "checkpoint/write/output_file.hpp"
+#include "core/rows.hpp"
+
+namespace engram {
+
+/// The names of a matrix's planes; empty for one that its format does not use.
+using PlaneNames = std::array<std::string, kPlanes>;
+
+/// Tensors are declared, then begin() lays them out, then the large ones are written in any order.
+class SafetensorsWriter {
+ public:
+  explicit SafetensorsWriter(const OutputFile& file) : file_(file) {}
+
+  void declare(const std::string& name, DType dtype, const Shape& shape);
+
+  /// Declares the planes that the format uses, as `stem` plus their suffix. Packed codes are uint8.
+  PlaneNames declare(const std::string& stem, std::span<const char* const, kPlanes> suffixes,
+                     const RowFormat& format, int64_t rows, int64_t rows_per_scale = 1);
+
+  /// Declares a small tensor, which begin() writes from a copy of `data`.
+  void add(const std::string& name, DType dtype, const Shape& shape, const void* data);
+
+  /// The values of `metadata` are strings.
+  void begin(const JsonObject& metadata);
+
+  int64_t bytes_of(const std::string& name) const { return tensors_.at(name).bytes; }
+  void write(const std::string& name, int64_t offset, const void* data, int64_t bytes) const;
+
+ private:
+  struct Declared {
+    DType dtype;
+    Shape shape;
+    int64_t bytes;
+    int64_t offset = 0;
+    std::string contents;
+  };
+
+  const OutputFile& file_;
+  std::map<std::string, Declared> tensors_;
+  int64_t data_at_ = 0;
+};
+
+}  // namespace engram

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "core/progress.hpp"
+
+namespace engram {
+
+/// As engram_synth_options has them; empty for the default.
+struct SynthOptions {
+  std::string family;
+  std::string shape;
+  std::string table_type;
+  int64_t table_bytes = 0;
+  uint64_t seed = 0;
+  Progress progress;
+};
+
+void synth_checkpoint(const std::string& folder, const SynthOptions& options);
+
+}  // namespace engram
