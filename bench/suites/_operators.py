@@ -112,6 +112,7 @@ def conv_work(sequences: int, length: int, dtype: str, layout: str) -> Work:
         "input": x.reshape(-1, channels),
         "weight": weight,
         "cumulative_sequence_length": length * np.arange(sequences + 1, dtype=np.int32),
+        "bias": None,
         "initial_state": swapped(state),
     }
     return Work("VarlenCausalConvWithState", inputs, attributes, peer=dense)
