@@ -37,7 +37,7 @@ NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
 
 _CODES = {dtype: _native.dtype_code(name) for name, dtype in NUMPY_DTYPES.items()}
 _PLAIN = (list, tuple, range, int, np.generic)
-_DLPACK_CUDA = (2, 13)  # device and managed memory
+DLPACK_CUDA = (2, 13)  # device and managed memory
 _DLPACK_DEFAULT_STREAM = 1
 
 
@@ -108,7 +108,7 @@ def _empty_foreign(like: Array, shape: tuple[int, ...], dtype: str) -> Array:
         # CuPy takes no device: it allocates on its current one.
         where = {"device": like.device} if hasattr(like, "to_device") else {}
         return library.empty(shape, dtype=getattr(library, dtype), **where)
-    if like.__dlpack_device__()[0] in _DLPACK_CUDA:
+    if like.__dlpack_device__()[0] in DLPACK_CUDA:
         raise TypeError(f"out: it is required, as no {type(like).__name__} can be allocated here")
     return np.empty(shape, NUMPY_DTYPES[dtype])
 
@@ -169,7 +169,7 @@ def _from_plain(name: str, values: Any) -> np.ndarray[Any, Any]:
 
 def _export_dlpack(array: Array, stream: int) -> Any:
     options: dict[str, Any] = {}
-    if array.__dlpack_device__()[0] in _DLPACK_CUDA:
+    if array.__dlpack_device__()[0] in DLPACK_CUDA:
         options["stream"] = stream or _DLPACK_DEFAULT_STREAM
     try:
         return array.__dlpack__(max_version=(1, 1), **options)

@@ -7,38 +7,29 @@ from typing import Any
 import numpy as np
 
 from ._arguments import device_name, integer
-from ._arrays import HOST, NUMPY_DTYPES, Array, Reinterpreted, current_stream, describe
+from ._arrays import DLPACK_CUDA, HOST, Array, Reinterpreted, current_stream, describe
 from ._packed import UNPACKED, Packed
 
 Out = Any
 """None, an array for the first result, or a tuple like the result."""
 
-_PLAIN = (int, list, tuple, range)
+_NOT_ON_A_GPU = frozenset([np.ndarray, type(None), int, bool, list])
 
 
-def typed(name: str, value: Any, dtype: str) -> Array:
-    """Python's integers have no width, so they take the one that the operator needs."""
-    if not isinstance(value, _PLAIN):
-        return value
-    layout = describe(name, value)
-    if layout.dtype != "int64":
-        return value  # no integers: the plan says so
-    wide = np.asarray(value, np.int64)
-    narrow = wide.astype(NUMPY_DTYPES[dtype])
-    if (lost := wide[narrow != wide]).size:
-        raise ValueError(f"{name}: {lost[0]} does not fit {dtype}")
-    return narrow
-
-
-def like_ids(input_ids: Array, name: str, value: Any) -> Array:
-    if isinstance(value, _PLAIN) and describe("input_ids", input_ids).dtype == "int32":
-        return typed(name, value, "int32")
-    return value
-
-
-def flag(name: str, value: Any) -> int:
-    """ONNX has integers for truth values."""
+def attribute(name: str, value: Any) -> int:
+    """ONNX has integers for truth values too."""
     return int(value) if isinstance(value, np.bool_) else integer(name, value)
+
+
+def narrowed(name: str, values: Any) -> Array:
+    """Python's integers as int32."""
+    if describe(name, values).dtype != "int64":
+        return values  # the plan names any other type
+    wide = np.asarray(values, np.int64)
+    narrow = wide.astype(np.int32)
+    if (lost := wide[narrow != wide]).size:
+        raise ValueError(f"{name}: {lost[0]} does not fit int32")
+    return narrow
 
 
 def packed(array: Array) -> Array:
@@ -47,49 +38,34 @@ def packed(array: Array) -> Array:
     return array
 
 
-def outputs(out: Out, count: int, *, has_last: bool = True) -> tuple[Any, ...]:
-    """One entry for each result. Unless it is given, a last one that does not apply is left out."""
-    if not isinstance(out, tuple | list):
-        entries = (out, None, None, None)[:count]
-    elif len(out) == count:
-        entries = tuple(out)
-    else:
-        raise ValueError(f"out: it has {len(out)} entries, but this operator has {count} results")
-    return entries if has_last or entries[-1] is not None else (*entries[:-1], False)
-
-
 def _cuda_index(arrays: Sequence[Array]) -> int:
+    if _NOT_ON_A_GPU.issuperset(map(type, arrays)):
+        return HOST
     torch = sys.modules.get("torch")
     for array in arrays:
         if isinstance(array, Reinterpreted):
             array = array.data
-        if array is None or type(array) is np.ndarray:
-            continue
         if torch is not None and isinstance(array, torch.Tensor):
             if array.is_cuda:
                 return array.get_device()
         elif hasattr(array, "__dlpack_device__"):
             kind, index = array.__dlpack_device__()
-            if kind in (2, 13):  # DLPack's CUDA and managed memory
+            if kind in DLPACK_CUDA:
                 return index
     return HOST
 
 
-def call(
-    arrays: tuple[Array, ...], results: tuple[Any, ...], device: Any, stream: int | None
-) -> tuple[Any, ...]:
+def call(arrays: tuple[Array, ...], out: Out, device: Any, stream: int | None) -> tuple[Any, ...]:
+    """Chooses the stream, and which GPU plain "cuda" means."""
+    index = _cuda_index(arrays + (tuple(out) if isinstance(out, (tuple, list)) else (out,)))
     if device is None:
-        return results, None, current_stream(_cuda_index(arrays + results), stream)
+        return out, None, current_stream(index, stream)
     name = device_name(device)
     kind, _, number = name.partition(":")
-    index = HOST
-    if kind == "cuda":
-        if number:
-            # A number that names no GPU is the library's to report, and has no stream.
-            torch = sys.modules.get("torch")
-            exists = torch and number.isdecimal() and int(number) < torch.cuda.device_count()
-            index = int(number) if exists else HOST
-        else:
-            index = max(_cuda_index(arrays + results), 0)
-            name = f"cuda:{index}"
-    return results, name, current_stream(index, stream)
+    if name == "cuda":
+        index = max(index, 0)
+        name = f"cuda:{index}"
+    elif kind == "cuda" and number.isdecimal() and (torch := sys.modules.get("torch")):
+        # A number that names no GPU has no stream, and is the library's to report.
+        index = int(number) if int(number) < torch.cuda.device_count() else HOST
+    return out, name, current_stream(index, stream)

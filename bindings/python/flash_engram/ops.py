@@ -13,9 +13,9 @@ from numbers import Real
 from typing import Any
 
 from . import _native
-from ._arguments import integer, text
+from ._arguments import text
 from ._arrays import Array
-from ._op_call import Out, call, flag, like_ids, outputs, packed, typed
+from ._op_call import Out, call, packed
 
 __all__ = [
     "causal_conv_with_state",
@@ -47,18 +47,18 @@ def ngram_hash_mapping(
     """Hashes the n-grams of (B, S) ids. Returns `hash_ids, present_ids`."""
     arrays = (
         input_ids,
-        like_ids(input_ids, "multipliers", multipliers),
-        like_ids(input_ids, "vocab_sizes", vocab_sizes),
+        multipliers,
+        vocab_sizes,
         None,
-        like_ids(input_ids, "past_ids", past_ids),
-        like_ids(input_ids, "head_offsets", head_offsets),
-        like_ids(input_ids, "eos_token_id", eos_token_id),
-        typed("segment_ids", segment_ids, "int32"),
+        past_ids,
+        head_offsets,
+        eos_token_id,
+        segment_ids,
         None,
         None,
     )
-    attributes = _hash_attributes(max_ngram_size, n_head_per_ngram, pad_id, reset_on_eos)
-    where = call(arrays, outputs(out, 2), device, stream)
+    attributes = (max_ngram_size, n_head_per_ngram, pad_id, reset_on_eos)
+    where = call(arrays, out, device, stream)
     return _native.hash(where, arrays, False, *attributes, 0)
 
 
@@ -90,29 +90,19 @@ def varlen_ngram_hash_mapping(
     """
     arrays = (
         input_ids,
-        like_ids(input_ids, "multipliers", multipliers),
-        like_ids(input_ids, "vocab_sizes", vocab_sizes),
-        typed("cumulative_sequence_length", cumulative_sequence_length, "int32"),
-        like_ids(input_ids, "past_ids", past_ids),
-        like_ids(input_ids, "head_offsets", head_offsets),
-        like_ids(input_ids, "eos_token_id", eos_token_id),
-        typed("segment_ids", segment_ids, "int32"),
-        typed("past_segment_ids", past_segment_ids, "int32"),
-        typed("capture_count", capture_count, "int32"),
+        multipliers,
+        vocab_sizes,
+        cumulative_sequence_length,
+        past_ids,
+        head_offsets,
+        eos_token_id,
+        segment_ids,
+        past_segment_ids,
+        capture_count,
     )
-    attributes = _hash_attributes(max_ngram_size, n_head_per_ngram, pad_id, reset_on_eos)
-    capacity = integer("state_update_capacity", state_update_capacity)
-    where = call(arrays, outputs(out, 4, has_last=capacity > 0), device, stream)
-    return _native.hash(where, arrays, True, *attributes, capacity)
-
-
-def _hash_attributes(order: int, heads: int, pad_id: int, reset: int) -> tuple[int, int, int, int]:
-    return (
-        integer("max_ngram_size", order),
-        integer("n_head_per_ngram", heads),
-        integer("pad_id", pad_id),
-        flag("reset_on_eos", reset),
-    )
+    attributes = (max_ngram_size, n_head_per_ngram, pad_id, reset_on_eos)
+    where = call(arrays, out, device, stream)
+    return _native.hash(where, arrays, True, *attributes, state_update_capacity)
 
 
 def engram_gate(
@@ -135,7 +125,7 @@ def engram_gate(
     if not isinstance(epsilon, float | Real):
         raise TypeError(f"epsilon: {epsilon!r} is not a number")
     arrays = (key, query, value, key_norm_scale, query_norm_scale, conv_norm_scale)
-    return _native.gate(call(arrays, outputs(out, 2), device, stream), arrays, float(epsilon))
+    return _native.gate(call(arrays, out, device, stream), arrays, float(epsilon))
 
 
 def gather_block_quantized(
@@ -160,12 +150,12 @@ def gather_block_quantized(
     """
     arrays = (packed(data), indices, scales, packed(zero_points))
     return _native.gather(
-        call(arrays, outputs(out, 1), device, stream),
+        call(arrays, out, device, stream),
         arrays,
-        integer("gather_axis", gather_axis),
-        integer("quantize_axis", quantize_axis),
-        integer("block_size", block_size),
-        integer("bits", bits),
+        gather_axis,
+        quantize_axis,
+        block_size,
+        bits,
         text("out_of_range", out_of_range),
     )[0]
 
@@ -189,12 +179,12 @@ def causal_conv_with_state(
     """
     arrays = (input, weight, None, bias, past_state, None)
     return _native.conv(
-        call(arrays, outputs(out, 2), device, stream),
+        call(arrays, out, device, stream),
         arrays,
         False,
         text("activation", activation),
-        integer("dilation", dilation),
-        flag("channels_last", channels_last),
+        dilation,
+        channels_last,
         0,
     )
 
@@ -218,16 +208,13 @@ def varlen_causal_conv_with_state(
 
     Returns `output, final_state, state_update`. The third needs a `state_update_capacity`.
     """
-    offsets = typed("cumulative_sequence_length", cumulative_sequence_length, "int32")
-    counts = typed("capture_count", capture_count, "int32")
-    arrays = (input, weight, offsets, bias, initial_state, counts)
-    capacity = integer("state_update_capacity", state_update_capacity)
+    arrays = (input, weight, cumulative_sequence_length, bias, initial_state, capture_count)
     return _native.conv(
-        call(arrays, outputs(out, 3, has_last=capacity > 0), device, stream),
+        call(arrays, out, device, stream),
         arrays,
         True,
         text("activation", activation),
-        integer("dilation", dilation),
+        dilation,
         0,
-        capacity,
+        state_update_capacity,
     )
