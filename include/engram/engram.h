@@ -8,5 +8,6 @@
 #include "engram/ops.h"
 #include "engram/state.h"
 #include "engram/stored_rows.h"
+#include "engram/webgpu.h"
 
 #endif

@@ -80,7 +80,7 @@ Tensor to_tensor(std::string_view name, const engram_tensor* given) {
   const auto memory = static_cast<engram_memory>(given->memory);
   Tensor tensor = Tensor::dense({given->data, given->byte_offset}, static_cast<DType>(given->dtype),
                                 checked_shape(name, *given),
-                                {memory, memory == ENGRAM_MEMORY_CUDA ? given->device_index : 0});
+                                {memory, memory == ENGRAM_MEMORY_HOST ? 0 : given->device_index});
   if (given->strides != nullptr) tensor.strides = Shape(std::span(given->strides, given->rank));
   if (given->data == nullptr && tensor.elements() > 0) {
     bad_value("{}: the shape is {}, but the data is NULL", name, tensor.shape.text());

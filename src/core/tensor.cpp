@@ -59,7 +59,8 @@ DType dtype_named(std::string_view name) {
 
 std::string Place::text() const {
   if (is_host()) return "the host";
-  return memory == ENGRAM_MEMORY_CUDA ? fmt::format("cuda:{}", index) : "webgpu";
+  if (memory == ENGRAM_MEMORY_CUDA) return fmt::format("cuda:{}", index);
+  return index == 0 ? "webgpu" : fmt::format("webgpu:{}", index);
 }
 
 Shape::Shape(std::span<const int64_t> sizes) : rank_(static_cast<int>(sizes.size())) {

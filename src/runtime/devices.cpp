@@ -5,6 +5,7 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/reference/reference.hpp"
+#include "backends/webgpu/webgpu.hpp"
 #include "core/error.hpp"
 #include "core/fork.hpp"
 
@@ -16,14 +17,20 @@ namespace engram {
 namespace {
 
 constexpr std::string_view kCudaPrefix = "cuda:";
+constexpr std::string_view kWebGpuPrefix = "webgpu:";
 
-std::shared_ptr<Backend> make_cuda(std::string_view name) {
+int index_in(std::string_view name, std::string_view prefix) {
   int index = 0;
   const char* end = name.data() + name.size();
-  const auto [stop, error] = std::from_chars(name.data() + kCudaPrefix.size(), end, index);
+  const auto [stop, error] = std::from_chars(name.data() + prefix.size(), end, index);
   if (error != std::errc() || stop != end || index < 0) {
-    bad_value("device: '{}' must end in a GPU's number, as in 'cuda:1'", name);
+    bad_value("device: '{}' must end in a GPU's number, as in '{}1'", name, prefix);
   }
+  return index;
+}
+
+std::shared_ptr<Backend> make_cuda(std::string_view name) {
+  [[maybe_unused]] const int index = index_in(name, kCudaPrefix);
 #ifdef ENGRAM_WITH_CUDA
   return make_cuda_backend(index);
 #else
@@ -35,6 +42,7 @@ std::shared_ptr<Backend> make_backend(std::string_view name) {
   if (name == "cpu") return make_cpu_backend();
   if (name == "reference") return make_reference_backend();
   if (name.starts_with(kCudaPrefix)) return make_cuda(name);
+  if (name.starts_with(kWebGpuPrefix)) return webgpu::make_backend(index_in(name, kWebGpuPrefix));
   bad_value("device: '{}' is unknown; use 'cpu', 'cuda', 'cuda:N', 'webgpu' or 'reference'", name);
 }
 
@@ -47,11 +55,13 @@ std::vector<std::string> device_names() {
     names.push_back(index == 0 ? "cuda" : fmt::format("cuda:{}", index));
   }
 #endif
+  for (const std::string& name : webgpu::device_names()) names.push_back(name);
   return names;
 }
 
 std::shared_ptr<Backend> backend_named(std::string_view name) {
   if (name == "cuda") name = "cuda:0";
+  if (name == "webgpu") name = "webgpu:0";
   // Never destroyed: a GPU's driver may be gone by the time static objects are.
   static auto* const backends = new std::map<std::string, std::shared_ptr<Backend>, std::less<>>;
   {

@@ -10,6 +10,7 @@ import os
 import numpy as np
 import pytest
 from support import Place, Texts, qwen_model, write_qwen
+from support.webgpu import callers_device
 
 import flash_engram as fe
 
@@ -29,6 +30,7 @@ REQUIRED = _named_in("ENGRAM_REQUIRE_DEVICES")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "devices(*names): run only on these devices")
+    config.addinivalue_line("markers", "resident: run only in places whose arrays live on a GPU")
 
 
 def pytest_generate_tests(metafunc):
@@ -36,7 +38,10 @@ def pytest_generate_tests(metafunc):
     possible = marker.args if marker else DEVICES
     devices = [name for name in possible if name in CHOSEN] or possible[:1]
     if "place" in metafunc.fixturenames:
-        cases = [(name, False) for name in devices] + [("cuda", True)] * ("cuda" in devices)
+        cases = [(name, False) for name in devices]
+        cases += [(name, True) for name in devices if name in ("cuda", "webgpu")]
+        if metafunc.definition.get_closest_marker("resident"):
+            cases = [case for case in cases if case[1]]
         ids = [name + "-resident" * resident for name, resident in cases]
         metafunc.parametrize(("device", "place"), cases, ids=ids, indirect=True)
     elif "device" in metafunc.fixturenames:
@@ -69,12 +74,14 @@ def pytest_runtest_setup(item):
 def device(request):
     """Each device's name."""
     _need(request.param)
+    if request.param == "webgpu" and request.node.callspec.params.get("place"):
+        return callers_device().name
     return request.param
 
 
 @pytest.fixture
 def place(request, device):
-    """Each device with host arrays, and cuda once more with arrays that live on it."""
+    """Each device with host arrays, and each GPU once more with arrays that live on it."""
     return Place(device, resident=request.param)
 
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support import DTYPES, Place, to_numpy
+from support import DTYPES, to_numpy
 from support.operator_cases import conv_case, int32
 from support.operators import Case, assert_same, assert_within_bound, oracle
 
@@ -130,12 +130,11 @@ def test_silu_of_large_sums_is_finite(place):
     np.testing.assert_allclose(output, np.maximum(values, 0), rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.devices("cuda")
+@pytest.mark.resident
 @pytest.mark.parametrize(
     "offsets", [(1, 3, 9), (0, 3, 8), (0, 3, 99), (0, 0, 9), (0, 12, 9), (0, -(2**31), 9)]
 )
-def test_malformed_offsets_on_the_device_give_zeros_and_keep_the_state(offsets):
-    place = Place("cuda", resident=True)
+def test_malformed_offsets_on_the_device_give_zeros_and_keep_the_state(place, offsets):
     case = conv_case(0, layout="packed", lengths=[3, 6], taps=(4, 3), everything=True)
     out = tuple(np.ones_like(result) for result in case.run(place))
     output, state, updates = case.but(cumulative_sequence_length=int32(*offsets)).run(

@@ -5,7 +5,7 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from support import DTYPES
+from support import DTYPES, to_numpy
 from support.operator_cases import CODES, FLOAT_CODES, gather_case
 from support.operators import Case, assert_same, oracle
 
@@ -166,7 +166,7 @@ def test_negative_and_out_of_range_indices(place, dtype):
         out = place.put(np.ones((2, 16), np.float32))
         with pytest.raises(ValueError, match=f"indices: entry 1 is {index}, .* from -4 to 3"):
             case.but(indices=np.array([1, index], dtype)).run(place, out_of_range="error", out=out)
-        assert (out == 1).all()
+        assert (to_numpy(out) == 1).all()
 
 
 def test_empty_tensors(place):

@@ -206,7 +206,7 @@ def test_state_update_is_clamped_and_padded_with_pad_id(place):
     assert case.run(place)[3].tolist() == expected
 
 
-@pytest.mark.devices("cuda")
+@pytest.mark.resident
 @pytest.mark.parametrize(
     "offsets",
     [
@@ -219,12 +219,9 @@ def test_state_update_is_clamped_and_padded_with_pad_id(place):
         (0, 2**31 - 1, -(2**31), 9),
     ],
 )
-def test_malformed_offsets_on_the_device_give_zero_ids_and_padded_state(offsets):
-    from support import Place
-
+def test_malformed_offsets_on_the_device_give_zero_ids_and_padded_state(place, offsets):
     case = hash_case(0, packed=True, lengths=[3, 2, 4], everything=True).but(pad_id=7)
     bad = case.but(cumulative_sequence_length=int32(*offsets))
-    place = Place("cuda", resident=True)
     good = case.run(place)
     ids, present, segments, updates = bad.run(place, out=tuple(np.full_like(r, 99) for r in good))
     assert not ids.any() and not segments.any()

@@ -3,6 +3,7 @@
 PyTorch is only ever looked up in `sys.modules`: whoever holds a tensor has imported it.
 """
 
+import abc
 import sys
 from typing import Any, NamedTuple
 
@@ -55,6 +56,16 @@ class Reinterpreted:
     shape: tuple[int, ...]
 
 
+class WebGpuArray(abc.ABC):
+    """What this module needs of `webgpu.Array`, whose module imports the `wgpu` package."""
+
+    @abc.abstractmethod
+    def _empty(self, shape: tuple[int, ...], dtype: str) -> Array: ...
+
+    @abc.abstractmethod
+    def _fields(self, name: str) -> list[Any]: ...
+
+
 def describe(name: str, array: Array) -> Layout:
     """The type, shape and place of any array. Errors begin with `name`."""
     return Layout(*_native.describe(name, array))
@@ -84,6 +95,8 @@ def empty(like: Array, shape: tuple[int, ...], dtype: str) -> Array:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(like, torch.Tensor):
         return torch.empty(shape, dtype=getattr(torch, dtype), device=like.device)
+    if isinstance(like, WebGpuArray):
+        return like._empty(shape, dtype)
     return _empty_foreign(like, shape, dtype)
 
 
@@ -122,6 +135,8 @@ def export(name: str, array: Array, stream: int, written: bool) -> Any:
         return _export_numpy(name, array, written)
     if isinstance(array, Reinterpreted):
         return export(name, array.data, stream, written), array.dtype, array.shape
+    if isinstance(array, WebGpuArray):
+        return array._fields(name)
     if isinstance(array, _PLAIN) and not written:
         return _export_numpy(name, _from_plain(name, array), written)
     if hasattr(array, "__dlpack__"):

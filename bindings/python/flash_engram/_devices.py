@@ -1,7 +1,21 @@
 """Devices and threads."""
 
+import importlib.util
+import os
+
 from . import _native
 from ._arguments import integer
+
+
+def _use_wgpu_wheel() -> None:
+    """Only Python knows where its packages are. Nothing is loaded until the device is used."""
+    spec = importlib.util.find_spec("wgpu")
+    if spec is not None and spec.origin is not None:
+        path = os.path.join(os.path.dirname(spec.origin), "resources", "libwgpu_native-release.so")
+        _native.webgpu_set_library(os.fsencode(path))
+
+
+_use_wgpu_wheel()
 
 
 def devices() -> list[str]:

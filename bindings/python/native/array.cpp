@@ -1,5 +1,6 @@
-// NumPy arrays are read here directly. All else becomes one of three forms in _arrays.export: a
-// NumPy array, a DLPack capsule, or a tuple of one of those, a type's name and a shape.
+// NumPy arrays are read here directly. All else becomes one of four forms in _arrays.export: a
+// NumPy array, a DLPack capsule, a list of a WebGPU array's fields, or a tuple of one of those, a
+// type's name and a shape.
 #include "array.hpp"
 
 #include <nanobind/ndarray.h>
@@ -134,9 +135,28 @@ Array::Array(const char* name, nb::handle object, Stream stream, Use use) {
 void Array::view_exported(const char* name, nb::handle exported, Use use) {
   if (PyCapsule_CheckExact(exported.ptr())) {
     view_capsule(name, exported, use);
+  } else if (nb::isinstance<nb::list>(exported)) {
+    view_webgpu(name, exported);
   } else if (!view_numpy(name, exported, use)) {
     fail(PyExc_ValueError, "%s: the array's elements are not aligned", name);
   }
+}
+
+void Array::view_webgpu(const char* name, nb::handle fields) {
+  tensor_.memory = ENGRAM_MEMORY_WEBGPU;
+  tensor_.data = reinterpret_cast<void*>(nb::cast<uintptr_t>(fields[0]));
+  tensor_.byte_offset = nb::cast<int64_t>(fields[1]);
+  tensor_.device_index = nb::cast<int32_t>(fields[2]);
+  tensor_.dtype = dtype_named(nb::cast<const char*>(fields[3]));
+  const nb::object shape = fields[4];
+  const nb::object strides = fields[5];
+  set_rank(name, nb::len(shape));
+  for (int axis = 0; axis < tensor_.rank; ++axis) {
+    shape_[axis] = nb::cast<int64_t>(shape[axis]);
+    if (!strides.is_none()) strides_[axis] = nb::cast<int64_t>(strides[axis]);
+  }
+  tensor_.strides = strides.is_none() ? nullptr : strides_.data();
+  owner_ = nb::borrow(fields);
 }
 
 void Array::set_rank(const char* name, size_t rank) {

@@ -37,6 +37,7 @@ class Array {
   bool view_numpy(const char* name, nb::handle array, Use use);
   void view_capsule(const char* name, nb::handle capsule, Use use);
   void view_exported(const char* name, nb::handle exported, Use use);
+  void view_webgpu(const char* name, nb::handle fields);
   void set_rank(const char* name, size_t rank);
 
   nb::object owner_;

@@ -35,5 +35,6 @@ NB_MODULE(_native, module) {
   bind_layer(module);
   bind_ops(module);
   bind_state(module);
+  bind_webgpu(module);
   bind_stored_rows(module);
 }

@@ -10,6 +10,7 @@ void bind_options(nb::module_& module);
 void bind_layer(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_state(nb::module_& module);
+void bind_webgpu(nb::module_& module);
 void bind_stored_rows(nb::module_& module);
 
 }  // namespace engram::python

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import ml_dtypes  # noqa: F401  (lets NumPy find its types by name)
 import numpy as np
 
+from .webgpu import callers_device
+
 
 def to_torch(array, device="cpu"):
     """A copy of a NumPy array of any type, those of ml_dtypes too."""
@@ -17,6 +19,8 @@ def to_torch(array, device="cpu"):
 def to_numpy(array):
     if isinstance(array, np.ndarray):
         return array
+    if type(array).__module__ == "flash_engram.webgpu":
+        return array.numpy()
     import torch
 
     bits = array.detach().cpu().view(getattr(torch, f"int{8 * array.element_size()}"))
@@ -25,7 +29,7 @@ def to_numpy(array):
 
 @dataclass(frozen=True)
 class Place:
-    """Where a test keeps its arrays: in NumPy, or (`resident`) in PyTorch on the device."""
+    """Where a test keeps its arrays: in NumPy, or (`resident`) on the device."""
 
     device: str
     resident: bool = False
@@ -39,6 +43,8 @@ class Place:
         if isinstance(value, list):
             value = np.array(value) if value else np.zeros(0, np.int64)
         if self.resident and isinstance(value, np.ndarray):
+            if self.device.startswith("webgpu"):
+                return callers_device().array(value)
             return to_torch(value, self.device)
         return value
 

@@ -1,0 +1,113 @@
+"""Arrays that stay on a WebGPU device between calls, in buffers of the `wgpu` package."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import wgpu
+from wgpu.backends.wgpu_native import ffi
+
+from . import _native
+from ._arrays import NUMPY_DTYPES, WebGpuArray
+
+__all__ = ["Array", "Device"]
+
+_USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+
+
+def _handle_of(name: str, holder: Any, kind: type) -> int:
+    if not isinstance(holder, kind):
+        raise TypeError(f"{name}: {type(holder).__name__} is not a wgpu.{kind.__name__}")
+    if holder._internal is None:  # type: ignore[attr-defined]
+        raise ValueError(f"{name}: it has been released")
+    return int(ffi.cast("uintptr_t", holder._internal))  # type: ignore[attr-defined]
+
+
+class Device:
+    """A `wgpu.GPUDevice` that layers and operators can run on, as `device=name`.
+
+    Without one, it opens the fastest adapter. The library keeps it until the process ends.
+    """
+
+    def __init__(self, device: Any = None) -> None:
+        if device is None:
+            device = wgpu.gpu.request_adapter_sync(
+                power_preference="high-performance"
+            ).request_device_sync()
+        self.wgpu = device
+        self.index = _native.webgpu_add_device(_handle_of("device", device, wgpu.GPUDevice))
+        self.name = f"webgpu:{self.index}"
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> "Array":
+        """An array in a new buffer, which WebGPU fills with zeros."""
+        size = math.prod(shape) * NUMPY_DTYPES[dtype].itemsize
+        buffer = self.wgpu.create_buffer(size=max(size + -size % 4, 4), usage=_USAGE)
+        return Array(self, buffer, tuple(shape), dtype)
+
+    def array(self, values: Any) -> "Array":
+        """A copy of a NumPy array."""
+        values = np.asarray(values, order="C")
+        array = self.empty(values.shape, values.dtype.name)
+        data = values.astype(NUMPY_DTYPES[array.dtype], copy=False).reshape(-1).view(np.uint8)
+        if data.size:
+            words = np.pad(data, (0, -data.size % 4)) if data.size % 4 else data
+            self.wgpu.queue.write_buffer(array.buffer, 0, words)
+        return array
+
+
+@dataclass(frozen=True, eq=False)
+class Array(WebGpuArray):
+    """Part of a `wgpu.GPUBuffer` with the STORAGE usage, from byte `offset` on.
+
+    `strides` count elements; without them the array is row-major and has no gaps.
+    """
+
+    device: Device
+    buffer: Any
+    shape: tuple[int, ...]
+    dtype: str
+    offset: int = 0
+    strides: tuple[int, ...] | None = None
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """Waits for the device, and gives a copy. The buffer needs the COPY_SRC usage."""
+        return self._within(self.device.wgpu.queue.read_buffer(self.buffer)).copy()
+
+    def __getitem__(self, index: Any) -> "Array":
+        """A view, by integers and slices."""
+        index = index if isinstance(index, tuple) else (index,)
+        if not all(isinstance(item, (int, slice)) for item in index):
+            raise TypeError(f"index: {index} must consist of integers and slices")
+        # NumPy works out the layout, on a stand-in whose memory is never touched.
+        strides = self.strides or [math.prod(self.shape[i + 1 :]) for i in range(len(self.shape))]
+        whole = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, strides)
+        part = whole[(*index, ...)]
+        skipped = (part.ctypes.data - whole.ctypes.data) * NUMPY_DTYPES[self.dtype].itemsize
+        return replace(self, shape=part.shape, offset=self.offset + skipped, strides=part.strides)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        """Takes the whole buffer through the host, so it is not for a serving loop."""
+        data = self.device.wgpu.queue.read_buffer(self.buffer)
+        self._within(data)[index] = values.numpy() if isinstance(values, Array) else values
+        self.device.wgpu.queue.write_buffer(self.buffer, 0, data)
+
+    def _within(self, data: Any) -> np.ndarray[Any, Any]:
+        dtype = NUMPY_DTYPES[self.dtype]
+        strides = self.strides and tuple(stride * dtype.itemsize for stride in self.strides)
+        return np.ndarray(self.shape, dtype, data, self.offset, strides)
+
+    def _empty(self, shape: tuple[int, ...], dtype: str) -> "Array":
+        return self.device.empty(shape, dtype)
+
+    def _fields(self, name: str) -> list[Any]:
+        handle = _handle_of(name, self.buffer, wgpu.GPUBuffer)
+        # wgpu-native aborts on either.
+        if self.buffer.map_state != "unmapped":
+            raise ValueError(f"{name}: its buffer is mapped; unmap it first")
+        if self.buffer._device is not self.device.wgpu:
+            raise ValueError(f"{name}: its buffer belongs to another device")
+        if self.strides is not None and len(self.strides) != len(self.shape):
+            raise ValueError(f"{name}: the strides {self.strides} do not fit {self.shape}")
+        # The last keeps the buffer alive.
+        return [handle, self.offset, self.device.index, self.dtype, self.shape, self.strides, self]

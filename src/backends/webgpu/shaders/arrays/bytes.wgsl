@@ -1,0 +1,3 @@
+// Bytes at any alignment, to read.
+#include arrays/words
+#include arrays/any_word

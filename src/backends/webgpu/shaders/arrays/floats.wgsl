@@ -1,0 +1,3 @@
+// Elements of the dtype at any alignment, to read.
+#include arrays/bytes
+#include arrays/any_quad

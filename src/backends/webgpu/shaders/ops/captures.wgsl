@@ -1,0 +1,6 @@
+#bind capture_count words
+#param capacity u32
+
+fn captured_tokens(s: Span) -> u32 {
+  return u32(clamp(i32(capture_count_get(s.index)), 0, i32(min(params.capacity, s.count))));
+}
