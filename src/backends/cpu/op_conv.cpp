@@ -80,7 +80,15 @@ class Slab {
       T* to = op_.state_update.as<T>() + (s.index * op_.capacity + i) * op_.channels + first_;
       copy<T>({to, 1}, i < captured ? sample(s, i) : Strided<T>{}, count_);
     }
-    for (int64_t i = 0; op_.present && i < op_.history(); ++i) {
+    if (!op_.present) return;
+    int64_t i = 0;
+    if (op_.past && !op_.state_channels_last && s.length < op_.history()) {
+      // All channels move down at once. What that puts into a channel's end is written over next.
+      copy<T>({in_state(op_.present, s, 0).data, 1}, {in_state(op_.past, s, s.length).data, 1},
+              count_ * op_.history() - s.length);
+      i = op_.history() - s.length;
+    }
+    for (; i < op_.history(); ++i) {
       copy(in_state(op_.present, s, i), sample(s, s.length - op_.history() + i), count_);
     }
   }

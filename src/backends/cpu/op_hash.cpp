@@ -4,6 +4,7 @@
 // time. A mix is high * 2^42 + low, which has the remainder of high * (2^42 mod size) + low. For a
 // size up to 2^30 that is below 2^52, so every step is exact.
 #include <array>
+#include <bit>
 
 #include "backends/cpu/operators.hpp"
 #include "backends/cpu/targets.hpp"
@@ -50,12 +51,56 @@ Heads heads_from(const HashOp& op, int32_t first, int32_t count) {
   return heads;
 }
 
+/// The n-grams of one order that end at consecutive tokens.
+struct NGrams {
+  std::array<int64_t, kRunTokens> mixes;
+  std::array<int64_t, kRunTokens> cuts;  // as wide as a mix, so that both share a vector's lanes
+  std::array<double, kRunTokens> highs;
+  std::array<double, kRunTokens> lows;
+};
+
+/// Takes each n-gram one token further back, as OpNGram::extend does. That handles segments and
+/// the past; all other tokens take a loop that the compiler vectorises.
 template <class Id>
-void write_ids(const Heads& heads, const OpNGram* ngrams, int64_t tokens, Id* out, int64_t stride) {
+void extend(const HashOp& op, const Span& s, int64_t position, int64_t tokens, int32_t order,
+            NGrams& ngrams) {
+  const int64_t special = op.segments ? tokens : clamp(order - position, 0, tokens);
+  for (int64_t t = 0; t < special; ++t) {
+    OpNGram ngram{ngrams.mixes[t], order, ngrams.cuts[t] != 0};
+    ngram.extend(op, s, position + t);
+    ngrams.mixes[t] = ngram.mix;
+    ngrams.cuts[t] = ngram.cut ? 1 : 0;
+  }
+  const Id* ids = op.ids.data.as<Id>();
+  const int64_t first = s.begin + position - order;
+  const int64_t eos_cuts = op.reset_on_eos && order > 0 ? 1 : 0;
+  const int64_t fill = op.fill();
+  const auto multiplier = static_cast<Id>(op.multipliers[order]);
+  for (int64_t t = special; t < tokens; ++t) {
+    const int64_t id = ids[first + t];
+    const int64_t cut = ngrams.cuts[t] |= id == fill ? eos_cuts : 0;
+    ngrams.mixes[t] = mix_token(static_cast<Id>(ngrams.mixes[t]),
+                                static_cast<Id>(cut != 0 ? fill : id), multiplier);
+  }
+}
+
+/// Both parts are far below 2^51, so kRounder's bits turn them into doubles.
+void split(NGrams& ngrams, int64_t tokens) {
+  const auto to_double = [](int64_t x) {
+    return std::bit_cast<double>(x + std::bit_cast<int64_t>(kRounder)) - kRounder;
+  };
+  for (int64_t t = 0; t < tokens; ++t) {
+    ngrams.highs[t] = to_double(ngrams.mixes[t] >> kLowBits);
+    ngrams.lows[t] = to_double(ngrams.mixes[t] & ((int64_t{1} << kLowBits) - 1));
+  }
+}
+
+template <class Id>
+void write_ids(const Heads& heads, const NGrams& ngrams, int64_t tokens, Id* out, int64_t stride) {
   if (!heads.in_doubles) {
     for (int64_t t = 0; t < tokens; ++t, out += stride) {
       for (int32_t i = 0; i < heads.count; ++i) {
-        out[i] = static_cast<Id>(heads.ranges[i].row(ngrams[t].mix));
+        out[i] = static_cast<Id>(heads.ranges[i].row(ngrams.mixes[t]));
       }
     }
     return;
@@ -67,10 +112,8 @@ void write_ids(const Heads& heads, const OpNGram* ngrams, int64_t tokens, Id* ou
   const auto offsets = hn::LoadU(words, heads.offsets);
   const auto rounder = hn::Set(kDoubles, kRounder);
   for (int64_t t = 0; t < tokens; ++t, out += stride) {
-    const int64_t mix = ngrams[t].mix;
-    const auto high = hn::Set(kDoubles, static_cast<double>(mix >> kLowBits));
-    const auto low = hn::Set(kDoubles, static_cast<double>(mix & ((int64_t{1} << kLowBits) - 1)));
-    const auto folded = hn::MulAdd(high, high_weights, low);
+    const auto folded = hn::MulAdd(hn::Set(kDoubles, ngrams.highs[t]), high_weights,
+                                   hn::Set(kDoubles, ngrams.lows[t]));
     const auto nearest = hn::MulAdd(folded, inverses, rounder) - rounder;
     auto rest = hn::NegMulAdd(nearest, sizes, folded);
     rest = rest + hn::IfThenElseZero(rest < hn::Zero(kDoubles), sizes);
@@ -85,21 +128,20 @@ void write_ids(const Heads& heads, const OpNGram* ngrams, int64_t tokens, Id* ou
   }
 }
 
-/// Up to kRunTokens tokens of one sequence. The op is a copy, which no store can change, and in
-/// which the compiler sees the size of the ids.
+/// Up to kRunTokens tokens of one sequence.
 template <class Id>
-HWY_FLATTEN void hash_run(HashOp op, const Heads* heads, Span s, int64_t position, int64_t tokens) {
-  op.id_bytes = op.ids.element_bytes = op.multipliers.element_bytes = sizeof(Id);
-  std::array<OpNGram, kRunTokens> ngrams;
+HWY_FLATTEN void hash_run(const HashOp& op, const Heads* heads, Span s, int64_t position,
+                          int64_t tokens) {
+  NGrams ngrams;
+  std::fill_n(ngrams.mixes.begin(), tokens, 0);
+  std::fill_n(ngrams.cuts.begin(), tokens, 0);
+  extend<Id>(op, s, position, tokens, 0, ngrams);
   Id* out = op.hash_ids.as<Id>() + (s.begin + position) * op.heads();
-  for (int32_t order = 0; order < op.order; ++order) {
-    for (int64_t t = 0; t < tokens; ++t) {
-      OpNGram ngram{ngrams[t].mix, order, ngrams[t].cut};
-      ngram.extend(op, s, position + t);
-      ngrams[t] = ngram;
-    }
-    for (int32_t h = 0; order > 0 && h < op.heads_per_order; h += kHeadLanes, ++heads) {
-      write_ids(*heads, ngrams.data(), tokens, out, op.heads());
+  for (int32_t order = 1; order < op.order; ++order) {
+    extend<Id>(op, s, position, tokens, order, ngrams);
+    split(ngrams, tokens);
+    for (int32_t h = 0; h < op.heads_per_order; h += kHeadLanes, ++heads) {
+      write_ids(*heads, ngrams, tokens, out, op.heads());
       out += heads->count;
     }
   }
