@@ -84,7 +84,7 @@ BAD_EDITS = [
     ("fork", ([0, 1], [2]), r"targets: .*\(1\).*\(2\)"),
     ("rollback", ([SLOTS], [1]), "slots: .*is 4"),
     ("rollback", ([3, 3], [1, 1]), "slots: .*both 3"),
-    ("rollback", ([3], [4]), "counts: .*is 4.*0 to 3"),
+    ("rollback", ([3], [4]), "counts: .*is 4.*0 to .*3"),
     ("rollback", ([0], [3]), "counts: .*is 3.*0 to 2"),
     ("rollback", ([3], [-1]), "counts: .*is -1"),
     ("rollback", ([0, 1], [1]), r"counts: .*\(1\).*\(2\)"),

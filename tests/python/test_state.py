@@ -116,6 +116,18 @@ def test_prefill_decoding_drafts_empty_sequences_and_filler_in_one_call(layer, t
     step(state, [(3, decoding[21:]), (0, draft[10:]), (2, idle[5:])])
 
 
+@pytest.mark.parametrize("short", [200, 200_000])
+def test_one_long_prompt_beside_many_single_tokens(device, rng, tmp_path, short):
+    """Padded to the longest, the larger batch would take 288 GB."""
+    model = qwen_model(width=4, streams=2, heads_per_order=1, row_width=4)
+    layer = fe.Layer.load(write_qwen(tmp_path, model), device=device)
+    ids, hidden = model.inputs(rng, 30_000 + short)
+    offsets = np.append(0, np.arange(30_000, len(ids) + 1))
+    out = layer(ids, hidden, cu_seqlens=offsets, state=layer.new_state(1 + short))
+    assert_accurate(out[:30_000], model, ids[:30_000], hidden[:30_000])
+    assert_accurate(out[-200:], model, ids[-200:], hidden[-200:], cu_seqlens=range(201))
+
+
 def test_null_slot_acts_as_a_negative_one(place, layer, texts):
     text, state = texts.new(), layer.new_state(2, max_rollback=1, null_slot=0)
     step(state, [(0, text.filler()), (1, text[:8]), (0, text.filler())])

@@ -1,6 +1,7 @@
 """One layer in several threads, and in a forked child."""
 
 import multiprocessing
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -94,3 +95,36 @@ def test_a_forked_child_works_or_says_why_not(device, rng, tmp_path, dtype):
     assert process.exitcode == 0
     assert_accurate(layer.apply(pending, hidden), model, ids, hidden)
     assert_accurate(expected, model, ids, hidden)
+
+
+def test_of_threads_that_apply_one_pending_call_one_succeeds(load, model, rng):
+    layer, (ids, hidden) = load("reference"), model.inputs(rng, (1, 2000))
+    pending = layer.prefetch(ids)
+    with ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(layer.apply, pending, hidden) for _ in range(4)]
+    (out,) = (call.result() for call in calls if not isinstance(call.exception(), ValueError))
+    assert_accurate(out, model, ids, hidden)
+
+
+@pytest.mark.devices("cpu")
+def test_daemon_threads_inside_calls_let_the_process_exit(checkpoint):
+    program = """
+import sys, threading, numpy as np, flash_engram as fe
+layer = fe.Layer.load(sys.argv[1])
+ids, hidden = [[1] * 40], np.ones((1, 40, layer.streams * layer.width), np.float32)
+running = threading.Barrier(4)
+def repeat(work):
+    running.wait()
+    while True:
+        work()
+for work in (
+    lambda: layer(ids, hidden),
+    lambda: layer.prefetch(ids),
+    lambda: fe.Layer.load(sys.argv[1], table="host", progress=max),
+):
+    threading.Thread(target=repeat, args=[work], daemon=True).start()
+running.wait()
+for _ in range(50):
+    layer(ids, hidden)
+"""
+    subprocess.run([sys.executable, "-c", program, checkpoint], check=True, timeout=120)

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from ._layer import Layer
 
 __all__ = ["EngramLayer", "EngramState"]
 
-Integers = Tensor | list[int]
+Integers: TypeAlias = Tensor | list[int]
 
 
 def _tensor(values: Any) -> Tensor | None:
@@ -154,7 +154,7 @@ class EngramLayer(torch.nn.Module):
         at = (None, None) if snapshot is None else pair("snapshot", snapshot, "(targets, offsets)")
         batch = [_tensor(given) for given in (cu_seqlens, slots, mask, has_state, past_ids, *at)]
         # The dispatcher takes as long as the layer does on a GPU, so only a compiler is sent there.
-        call = ops.forward_op if torch.compiler.is_compiling() else ops.forward
+        call: Any = ops.forward_op if torch.compiler.is_compiling() else ops.forward
         tracked = [x for x in (hidden, rows) if isinstance(x, Tensor) and x.requires_grad]
         if tracked:
             hidden, rows = hidden.detach(), None if rows is None else rows.detach()

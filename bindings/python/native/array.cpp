@@ -119,7 +119,11 @@ void connect(nb::object array_type, nb::dict codes, nb::object exporter) {
 Array::Array(const char* name, nb::handle object, Stream stream, Use use) {
   if (object.is_none()) return;
   if (object.type().is(numpy_array) && view_numpy(name, object, use)) return;
-  const nb::object exported = export_array(name, object, stream, use == Use::kWrite);
+  const nb::object exported = nb::steal(may_take_gil([&] {
+    return PyObject_CallFunction(export_array.ptr(), "sOkO", name, object.ptr(), stream,
+                                 use == Use::kWrite ? Py_True : Py_False);
+  }));
+  if (!exported.is_valid()) throw nb::python_error();
   if (!nb::isinstance<nb::tuple>(exported)) {
     view_exported(name, exported, use);
     return;

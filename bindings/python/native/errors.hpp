@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include "engram/base.h"
 
@@ -12,11 +13,25 @@ namespace nb = nanobind;
 /// Raises the exception that belongs to a failed status, with this thread's message.
 void check(engram_status status);
 
-/// Makes one call of the C interface. `call` must not touch a Python object.
+/// For a call of Python's C API that may take the GIL. Once the interpreter is exiting, Python ends
+/// a daemon thread there by unwinding it, which would abort the process at the first noexcept
+/// frame. The thread sleeps instead, as it does anyway from Python 3.14 on.
+template <typename Call>
+auto may_take_gil(const Call& call) {
+  try {
+    return call();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
+/// Makes one call of the C interface, which never throws. `call` must not touch a Python object.
 template <typename Call>
 engram_status without_gil(const Call& call) {
-  const nb::gil_scoped_release released;
-  return call();
+  PyThreadState* thread = PyEval_SaveThread();
+  const engram_status status = call();
+  may_take_gil([&] { PyEval_RestoreThread(thread); });
+  return status;
 }
 
 template <typename Call>

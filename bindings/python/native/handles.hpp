@@ -13,8 +13,10 @@ template <auto kFree>
 struct FreeWithoutGil {
   template <typename Handle>
   void operator()(Handle* handle) const {
-    const nb::gil_scoped_release released;
-    kFree(handle);
+    without_gil([&] {
+      kFree(handle);
+      return ENGRAM_OK;
+    });
   }
 };
 

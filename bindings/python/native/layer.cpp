@@ -1,6 +1,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/unique_ptr.h>
 
+#include <utility>
+
 #include "handles.hpp"
 #include "module.hpp"
 #include "options.hpp"
@@ -64,6 +66,7 @@ struct Pending {
 
   nb::object layer;
   Batch batch;
+  bool in_apply = false;  // guarded by the GIL
   std::unique_ptr<engram_pending, FreeWithoutGil<engram_pending_free>> handle;
 };
 
@@ -161,13 +164,18 @@ std::unique_ptr<Pending> prefetch(const Layer& layer, const nb::tuple& given, St
   return pending;
 }
 
-void apply(const Layer& layer, const Pending& pending, nb::handle hidden, nb::handle out,
+void apply(const Layer& layer, Pending& pending, nb::handle hidden, nb::handle out,
            nb::handle gates, Stream stream) {
   const Activations activations(hidden, out, gates, stream);
-  run([&] {
+  if (std::exchange(pending.in_apply, true)) {
+    throw nb::value_error("pending: another thread is applying it, and a prefetch serves one call");
+  }
+  const engram_status status = without_gil([&] {
     return engram_layer_apply(layer.handle.get(), pending.handle.get(), activations.get(),
                               handle_of(stream));
   });
+  pending.in_apply = false;
+  check(status);
 }
 
 void check_values(const Layer& layer, Stream stream) {

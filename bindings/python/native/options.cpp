@@ -8,15 +8,15 @@ namespace engram::python {
 
 int Progress::report(void* user, int64_t done, int64_t total) {
   auto& self = *static_cast<Progress*>(user);
-  const nb::gil_scoped_acquire held;
-  try {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    if (!self.callable_.is_none()) self.callable_(done, total);
-    return 0;
-  } catch (...) {
-    self.raised_ = std::current_exception();
-    return 1;
-  }
+  const PyGILState_STATE before = may_take_gil(PyGILState_Ensure);
+  may_take_gil([&] {
+    if (PyErr_CheckSignals() != 0 || self.callable_.is_none()) return;
+    Py_XDECREF(PyObject_CallFunction(self.callable_.ptr(), "ll", done, total));
+  });
+  const bool stop = PyErr_Occurred() != nullptr;
+  if (stop) self.raised_ = std::make_exception_ptr(nb::python_error());
+  PyGILState_Release(before);
+  return stop ? 1 : 0;
 }
 
 engram_layer_options LayerOptions::with(Progress& progress) const {
