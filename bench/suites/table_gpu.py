@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 
 import flash_engram as fe
-from bench import OURS, FreshIds, Result, Settings, Skip, describe, expect_close, time_graphs
+from bench import (
+    OURS,
+    FreshIds,
+    Result,
+    Settings,
+    Skip,
+    describe,
+    expect_close,
+    peak_cuda_bytes,
+    peak_host_bytes,
+    time_graphs,
+)
 from bench.layers import QWEN
 from bench.suites._sparse import sparse_table
 
@@ -44,6 +55,22 @@ def time_layer(layer: fe.Layer, tokens: int, seconds: float) -> float:
     return time_graphs(calls, seconds, steps=STEPS, before=fresh)[OURS].median
 
 
+def load(table: Any, placement: str) -> tuple[fe.Layer, dict[str, float | str]]:
+    layers = []
+
+    def call() -> None:
+        layers.append(fe.Layer.load(table.path.parent, None, "cuda", "bfloat16", placement))
+
+    on_gpu = []
+    start = time.perf_counter()
+    try:
+        on_host = peak_host_bytes(lambda: on_gpu.append(peak_cuda_bytes(call)))
+    except MemoryError as error:
+        raise Skip(str(error)) from None
+    seconds = time.perf_counter() - start
+    return layers[0], {"load, s": seconds, "host, GB": on_host / 1e9, "GPU, GB": on_gpu[0] / 1e9}
+
+
 def measure(table: Any, placement: str, group: str, settings: Settings) -> Iterator[Result]:
     ids, hidden = table.model.inputs(np.random.default_rng(0), (1, 4), "bfloat16")
     rows = int(table.model.sizes.sum())
@@ -51,12 +78,7 @@ def measure(table: Any, placement: str, group: str, settings: Settings) -> Itera
     planted = np.concatenate([edges, table.model.row_ids(ids).ravel()])
     table.plant(planted)
 
-    start = time.perf_counter()
-    try:
-        layer = fe.Layer.load(table.path.parent, device="cuda", dtype="bfloat16", table=placement)
-    except MemoryError as error:
-        raise Skip(str(error)) from None
-    notes: dict[str, float | str] = {"load, s": time.perf_counter() - start}
+    layer, notes = load(table, placement)
     for asked in (planted, np.tile(planted, IN_PLACE_ROWS // 16)):  # one size for each way
         np.testing.assert_array_equal(layer.lookup(asked).astype(np.float32), table[asked])
     expected = hidden.astype(np.float64) + table.model.term(ids, hidden)

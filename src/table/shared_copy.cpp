@@ -141,10 +141,8 @@ Buffer create(const Share& share, const TableOptions& options, const Notice& not
   const int id = shmget(IPC_PRIVATE, bytes, IPC_CREAT | 0600);
   if (id < 0) fail_system("create shared memory of the table's size (see kernel.shmmax)");
   Buffer copy = attach({id, bytes}, name);
-  const int error = errno;
   shmctl(id, IPC_RMID, nullptr);
-  errno = error;
-  if (!copy) fail_system("map shared memory of the table's size");
+  if (!copy) fail(ENGRAM_ERROR_MEMORY, "shared_table: could not map {} bytes", bytes);
   load_to_host(share, static_cast<uint8_t*>(copy.get()), options, make_huge);
   notice.publish(Segment::with_id(id));
   return copy;

@@ -125,6 +125,16 @@ def test_a_table_of_the_real_size_serves_from_disk_in_little_memory(device, tmp_
     assert resident_bytes() - before < 500e6
 
 
+def test_a_host_table_takes_its_own_size_and_no_more_while_it_loads(device, tmp_path, load):
+    SparseTable(tmp_path, head_size=55_000)  # a little over 128 MiB
+    load(device, table="host")
+    before, sizes = resident_bytes(), []
+    layer = fe.Layer.load(
+        tmp_path, device=device, table="host", progress=lambda *_: sizes.append(resident_bytes())
+    )
+    assert max(*sizes, resident_bytes()) - before < 1.2 * layer.table_bytes
+
+
 def test_what_cannot_fit_is_refused_with_its_size_and_auto_takes_the_disk(device, tmp_path):
     size = REAL_ROWS * 640
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") > size:
