@@ -10,6 +10,10 @@
 #define HWY_DISABLED_TARGETS \
   ((HWY_AVX3 - 1) | (HWY_NEON - (2LL << HWY_HIGHEST_TARGET_BIT_X86)) | HWY_SSE4 | HWY_SSSE3)
 
+#ifndef __x86_64__
+#define HWY_COMPILE_ONLY_STATIC
+#endif
+
 // A function's version for an Isa. Highway's own dispatch has one choice for the whole process,
 // which it shares with every other library that uses it.
 #define ENGRAM_FOR_ISA(isa, name)                               \

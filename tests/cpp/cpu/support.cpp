@@ -8,8 +8,9 @@ namespace engram::cpu {
 Guarded::Guarded(int64_t bytes) : size_(bytes) {
   const int64_t page = sysconf(_SC_PAGESIZE);
   const int64_t usable = round_up(bytes, page);
-  void* base = mmap(nullptr, usable + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (base == MAP_FAILED || mprotect(base, usable, PROT_READ | PROT_WRITE) != 0) {
+  void* base =
+      mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED || mprotect(static_cast<uint8_t*>(base) + usable, page, PROT_NONE) != 0) {
     throw std::bad_alloc();
   }
   mapping_ = Buffer(base, [=](void* mapped) { munmap(mapped, usable + page); });

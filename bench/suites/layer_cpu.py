@@ -1,0 +1,164 @@
+"""The whole layer on the CPU in bfloat16, beside whole-layer peers and the projection alone."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import flash_engram as fe
+from bench import (
+    OURS,
+    CacheFlusher,
+    FreshIds,
+    Result,
+    Settings,
+    describe,
+    expect_close,
+    peak_host_bytes,
+    time_calls,
+)
+from bench.layers import FAMILIES, QWEN, Case, Family, cases
+from bench.suites._bare_projection import bare_projections, normal
+from bench.suites._qwen_peers import OnnxLayer, QwenWeights, transformers_layer
+
+FP8 = "FlashEngram, FP8 projection"
+EAGER = "transformers"
+COMPILED = "transformers, compiled"
+ONNX = "ONNX Runtime, float32"
+
+# The peers run at these sizes. At each, compiling takes a minute and their memory is some GB.
+PEER_TOKENS = (1, 64, 2048)
+
+# A contender is left out of a case in which one of its calls would take longer. Without bfloat16
+# instructions, PyTorch's product would take minutes.
+LONGEST_CALL_US = 20e6
+
+Calls = dict[str, Callable[[], object]]
+
+
+class Contenders:
+    """One family's layers, each loaded when it is first needed."""
+
+    def __init__(self, settings: Settings, family: Family) -> None:
+        self.settings, self.family = settings, family
+        self._flush = CacheFlusher()
+        self._us_a_token: dict[str, float] = {}
+
+    def _load(self, **options: Any) -> fe.Layer:
+        folder = self.family.checkpoint(self.settings)
+        return fe.Layer.load(folder, dtype="bfloat16", table="host", **options)
+
+    @cached_property
+    def layers(self) -> dict[str, fe.Layer]:
+        # DeepSeek's projection is FP8 already.
+        return {OURS: self._load()} | (
+            {FP8: self._load(projection="fp8")} if self.family is QWEN else {}
+        )
+
+    @cached_property
+    def _weights(self) -> QwenWeights:
+        return QwenWeights(QWEN.checkpoint(self.settings))
+
+    @cached_property
+    def _transformers(self) -> dict[str, Callable[[Any, Any], Any]]:
+        import torch
+
+        eager = transformers_layer(self._weights)
+        if self.settings.quick:
+            return {EAGER: eager}
+        return {EAGER: eager, COMPILED: torch.compile(eager, dynamic=False)}
+
+    @cached_property
+    def _onnx(self) -> OnnxLayer | None:
+        import onnxruntime
+
+        has_operators = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 31)
+        return OnnxLayer(self._weights, self.settings.threads) if has_operators else None
+
+    def affords(self, name: str, case: Case) -> bool:
+        return self._us_a_token.get(name, 0) * case.tokens < LONGEST_CALL_US
+
+    def _peers(self, case: Case, ids: Any, hidden: Any, ours: Any) -> Calls:
+        """Each is checked against `ours`, the memory term."""
+        import torch
+
+        ids, hidden = (
+            ids.reshape(len(case.lengths), -1),
+            hidden.view(len(case.lengths), -1, hidden.shape[1]),
+        )
+        calls: Calls = {}
+        for name, layer in self._transformers.items():
+            if self.affords(name, case):
+                calls[name] = partial(layer, torch.from_numpy(ids), hidden)
+                expect_close(name, ours, layer(torch.from_numpy(ids), hidden) - hidden, 0.03)
+        if self._onnx and self.affords(ONNX, case):
+            wide = hidden.float().numpy()
+            out = wide.copy()
+            calls[ONNX] = self._onnx.bind(ids, wide, out)
+            calls[ONNX]()
+            expect_close(ONNX, ours, out - wide, 0.03)
+        return calls
+
+    def measure(self, group: str, name: str, case: Case, threads: int, whole: bool) -> Result:
+        """`whole` adds the FP8 projection, the peers, the limit and the memory."""
+        family = self.family
+        fresh = FreshIds((case.tokens,), family.vocab_size)
+        hidden = normal(case.tokens, family.streams * family.width).mul_(0.125)
+        out = hidden.clone()
+        calls: Calls = {}
+        for side, layer in self.layers.items():
+            if whole or side == OURS:
+                state = layer.new_state(len(case.lengths))
+                calls[side] = partial(
+                    layer, fresh.ids, hidden, cu_seqlens=case.cu_seqlens, state=state, out=out
+                )
+
+        notes: dict[str, float | str] = {}
+        peak = {OURS: peak_host_bytes(calls[OURS])}
+        if whole and family is QWEN and case.tokens in PEER_TOKENS:
+            term = out.float() - hidden
+            calls[FP8]()
+            notes["error of the FP8 projection"] = expect_close(
+                FP8, out.float() - hidden, term, 0.1
+            )
+            calls |= self._peers(case, fresh.ids, hidden, term)
+
+        def before() -> None:
+            fresh()
+            self._flush()
+
+        with bare_projections(family, case.tokens, threads) as bare:
+            calls |= {side: call for side, call in bare.items() if self.affords(side, case)}
+            times = time_calls(calls, self.settings.seconds, before=before)
+        if case.tokens >= 64:
+            self._us_a_token |= {side: time.median / case.tokens for side, time in times.items()}
+        if bare_times := [times[side].median for side in bare if side in times]:
+            notes["our time over the faster projection"] = times[OURS].median / min(bare_times)
+        if not whole:
+            return Result(group, name, describe("cpu", self.settings.threads), times, notes=notes)
+        floor = family.floor_us("cpu", case.tokens)
+        return Result(group, name, describe("cpu", threads), times, floor, peak, notes)
+
+
+def _scaling(contenders: Contenders) -> Iterator[Result]:
+    import torch
+
+    settings, group = contenders.settings, "Layer by threads, CPU"
+    counts = {min(2**i, settings.threads) for i in range(settings.threads.bit_length() + 1)}
+    for case in (case for case in cases(settings) if case.tokens in PEER_TOKENS):
+        for threads in sorted(counts):
+            if settings.wants(group, name := f"{case.name} on {threads}"):
+                fe.set_num_threads(threads)
+                torch.set_num_threads(threads)
+                yield contenders.measure(group, name, case, threads, whole=False)
+    fe.set_num_threads(settings.threads)
+    torch.set_num_threads(settings.threads)
+
+
+def run(settings: Settings) -> Iterator[Result]:
+    for family in FAMILIES:
+        contenders, group = Contenders(settings, family), f"Layer, CPU, {family.title}"
+        for case in cases(settings):
+            if settings.wants(group, case.name) and contenders.affords(OURS, case):
+                yield contenders.measure(group, case.name, case, settings.threads, whole=True)
+        if family is QWEN:
+            yield from _scaling(contenders)
