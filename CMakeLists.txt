@@ -39,6 +39,8 @@ if(ENGRAM_PYTHON)
   add_subdirectory(bindings/python)
 endif()
 add_subdirectory(bindings/onnxruntime)
+add_subdirectory(cli)
+include(cmake/Install.cmake)
 
 if(ENGRAM_TESTS)
   enable_testing()

@@ -1,6 +1,5 @@
 """The whole layer's work: both families' real shapes, and the batches to run through them."""
 
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,16 +36,13 @@ class Family:
 
     def checkpoint(self, settings: Settings, table_bytes: int | None = None) -> Path:
         """A seeded checkpoint of this shape with an FP8 table, written on first use."""
-        import flash_engram
+        from flash_engram._command import PROGRAM
 
         table_bytes = table_bytes or (64_000_000 if settings.quick else 2_000_000_000)
         folder = settings.scratch / f"{self.name}-{table_bytes}"
         if not folder.exists():
-            # A build tree keeps the command two folders above the package.
-            build = Path(flash_engram.__file__).parents[2]
-            command = shutil.which("engram", path=build) or "engram"
             options = ["--family", self.name, "--table-size", str(table_bytes)]
-            subprocess.run([command, "synth", str(folder), *options], check=True, stdout=2)
+            subprocess.run([PROGRAM, "synth", folder, *options], check=True, stdout=2)
         return folder
 
 

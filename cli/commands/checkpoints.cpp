@@ -1,0 +1,89 @@
+// The commands that work on checkpoint files without running a layer.
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "commands/commands.hpp"
+#include "engram/checkpoint.h"
+#include "engram/tensor.hpp"
+#include "formats/units.hpp"
+#include "system/progress.hpp"
+
+namespace engram::cli {
+namespace {
+
+const char* unless_empty(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
+
+void print_layer(const nlohmann::ordered_json& layer) {
+  const auto number = [&](const char* key) { return layer.at(key).get<int64_t>(); };
+  const auto text = [&](const char* key) { return layer.at(key).get<std::string>(); };
+  const auto size = [&](const char* key) { return bytes_text(number(key)); };
+
+  fmt::print("\nlayer {}\n", number("layer"));
+  fmt::print("  hidden state  {} streams of {}, {}\n", number("streams"), number("width"),
+             text("dtype"));
+  fmt::print("  n-grams       up to {} tokens, {} rows a token, vocabulary of {}\n",
+             number("order"), number("heads"), count_text(number("vocab_size")));
+  fmt::print("  table         {} rows of {}, {}, {}\n", count_text(number("table_rows")),
+             number("row_width"), text("table_format"), size("table_bytes"));
+  fmt::print("  projection    {} x {}, {}\n", (number("streams") + 1) * number("width"),
+             number("heads") * number("row_width"), text("projection_format"));
+  fmt::print("  convolution   {}\n", number("conv_kernel") == 0
+                                         ? "none"
+                                         : fmt::format("kernel {}, dilation {}",
+                                                       number("conv_kernel"), number("dilation")));
+  fmt::print("  memory        {}, or {} with the table on disk\n", size("memory_bytes"),
+             size("weight_bytes"));
+}
+
+}  // namespace
+
+void inspect(const InspectOptions& options) {
+  const engram_source source = options.source.get();
+  const char* text = nullptr;
+  check(engram_checkpoint_inspect(&source, &text));
+  const auto checkpoint = nlohmann::ordered_json::parse(text);
+  if (options.json) {
+    fmt::print("{}\n", checkpoint.dump(2));
+    return;
+  }
+  fmt::print("family {}, stored as {}\n", checkpoint.at("family").get<std::string>(),
+             checkpoint.at("container").get<std::string>());
+  for (const auto& layer : checkpoint.at("layers")) print_layer(layer);
+}
+
+void synth(const SynthOptions& options) {
+  {
+    Progress progress("writing");
+    const engram_synth_options given{.struct_size = sizeof given,
+                                     .family = options.family.c_str(),
+                                     .shape = options.shape.c_str(),
+                                     .table_type = unless_empty(options.table_type),
+                                     .table_bytes = options.table_bytes,
+                                     .seed = options.seed,
+                                     .progress = Progress::report,
+                                     .progress_user = &progress};
+    check(engram_checkpoint_synth(options.folder.c_str(), &given));
+  }
+  fmt::print("wrote {}\n", options.folder);
+}
+
+void convert(const ConvertOptions& options) {
+  engram_convert_report report{.struct_size = sizeof report};
+  {
+    Progress progress("converting");
+    const engram_source source = options.source.get();
+    const engram_convert_options given{.struct_size = sizeof given,
+                                       .table_type = unless_empty(options.table_type),
+                                       .overwrite = options.overwrite ? 1 : 0,
+                                       .progress = Progress::report,
+                                       .progress_user = &progress};
+    check(engram_checkpoint_convert(&source, options.target.c_str(), &given, &report));
+  }
+  fmt::print("wrote {}\ntable: {}, from {}\n", options.target,
+             bytes_text(report.target_table_bytes), bytes_text(report.source_table_bytes));
+  fmt::print("error introduced: {:.3g} relative L2, {:.3g} at most\n", report.relative_error,
+             report.max_error);
+}
+
+}  // namespace engram::cli

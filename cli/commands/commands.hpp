@@ -1,0 +1,78 @@
+// One struct of options and one function for each command. main.cpp describes the fields.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engram/layer.h"
+
+namespace engram::cli {
+
+struct Source {
+  std::string path;
+  std::optional<int32_t> layer;
+
+  engram_source get() const {
+    return {sizeof(engram_source), path.c_str(), layer ? &*layer : nullptr, nullptr};
+  }
+};
+
+struct LayerOptions {
+  Source source;
+  std::string device = "cpu";
+  std::string dtype;  // empty for the checkpoint's
+  std::string table = "auto";
+  std::string projection = "default";
+  int32_t threads = 0;
+};
+
+struct InspectOptions {
+  Source source;
+  bool json = false;
+};
+
+struct RunOptions {
+  LayerOptions layer;
+  std::string ids;
+  std::string hidden;
+  std::optional<uint32_t> hidden_seed;
+  std::string output;
+  std::string report;
+  std::string tokenizer;
+  int32_t repeat = 1;
+  bool compare = false;
+};
+
+struct SynthOptions {
+  std::string folder;
+  std::string family = "qwen";
+  std::string shape = "real";
+  std::string table_type;  // empty for the family's
+  int64_t table_bytes = 0;
+  uint64_t seed = 0;
+};
+
+struct ConvertOptions {
+  Source source;
+  std::string target;
+  std::string table_type;  // empty for the source's
+  bool overwrite = false;
+};
+
+struct BenchOptions {
+  LayerOptions layer;
+  std::vector<int64_t> decode = {1, 8, 64, 256};
+  std::vector<int64_t> prefill = {2048};
+  double seconds = 0.5;
+  bool json = false;
+};
+
+void inspect(const InspectOptions& options);
+void run(const RunOptions& options);
+void synth(const SynthOptions& options);
+void convert(const ConvertOptions& options);
+void bench(const BenchOptions& options);
+
+}  // namespace engram::cli

@@ -1,0 +1,135 @@
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "commands/commands.hpp"
+#include "formats/ids.hpp"
+#include "formats/npy.hpp"
+#include "formats/units.hpp"
+#include "layer/call.hpp"
+#include "layer/loading.hpp"
+#include "report/report.hpp"
+#include "system/files.hpp"
+
+namespace engram::cli {
+namespace {
+
+/// The plain implementation is slow. The layer is causal, so a sequence's start stands alone.
+constexpr int64_t kComparedTokens = 128;
+
+Array read_ids(const std::string& argument) {
+  if (argument == "-" || exists(argument)) return parse_file(argument, parse_ids);
+  if (argument.find_first_not_of("0123456789[]-,; \t\r\n") != std::string::npos) {
+    refuse("--ids: '{:.200}' is neither a file nor a list of integers", argument);
+  }
+  return parse_named("--ids", argument, parse_ids);
+}
+
+Array parse_hidden(std::string contents) {
+  Array hidden = parse_npy(std::move(contents));
+  if (!is_float(hidden.dtype)) {
+    refuse("the array holds {}, but a hidden state is floating-point",
+           engram_dtype_name(hidden.dtype));
+  }
+  if (hidden.dtype == ENGRAM_FLOAT64) return to_float(std::move(hidden), ENGRAM_FLOAT32);
+  return hidden;
+}
+
+/// Empty if no tokenizer was named and none lies with the checkpoint.
+Vocabulary read_vocabulary(const RunOptions& options) {
+  if (!options.tokenizer.empty()) return parse_file(options.tokenizer, parse_vocabulary);
+  const std::string path = folder_of(options.layer.source.path) + "/tokenizer.json";
+  return exists(path) ? parse_file(path, parse_vocabulary) : Vocabulary{};
+}
+
+/// The first tokens of the first sequence, as (tokens, channels) in float32.
+Array first_tokens(const Array& array, int64_t tokens, int64_t channels) {
+  const Shape shape{tokens, channels};
+  return to_float({array.dtype, shape, array.bytes.substr(0, byte_count(array.dtype, shape))},
+                  ENGRAM_FLOAT32);
+}
+
+std::string compare(const LayerOptions& options, const Array& ids, Call& call) {
+  const int64_t tokens = std::min(kComparedTokens, ids.shape.back());
+  const int64_t channels = call.output().size() / ids.size();
+  const Array hidden = first_tokens(call.hidden(), tokens, channels);
+  const Array found = first_tokens(call.output(), tokens, channels);
+
+  const Layer reference = load_layer({.source = options.source,
+                                      .device = "reference",
+                                      .dtype = "float32",
+                                      .table = "disk",
+                                      .threads = options.threads});
+  Call plain(reference, Array::of(ids.as<int64_t>().first(tokens), {tokens}), hidden);
+  plain.run(1);
+  const auto expected = plain.output().as<float>();
+  double error = 0;
+  double term = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(found.as<float>()[i] - expected[i], 2);
+    term += std::pow(expected[i] - hidden.as<float>()[i], 2);
+  }
+  return fmt::format(
+      "error against the reference: {:.2e} (relative L2 of the memory term, {} tokens)\n",
+      error == 0 ? 0 : std::sqrt(error / term), tokens);
+}
+
+void write_output(const std::string& path, const Array& output) {
+  const auto write = [&](const Array& array) {
+    write_file(path, {npy_header(array), array.bytes});
+  };
+  // NumPy has no bfloat16, and float32 holds each of its values exactly.
+  if (output.dtype == ENGRAM_BFLOAT16) return write(to_float(output, ENGRAM_FLOAT32));
+  write(output);
+}
+
+/// Whether `hidden` has a batch axis of one that a flat list of ids lacks.
+bool has_batch_axis(const Array& ids, const Array& hidden) {
+  return ids.shape.size() == 1 && hidden.shape.size() > 2 && hidden.shape[0] == 1 &&
+         hidden.shape[1] == ids.size();
+}
+
+}  // namespace
+
+void run(const RunOptions& options) {
+  // All that can be wrong with the files shows before the table is loaded.
+  for (const std::string& path : {options.output, options.report}) {
+    if (!path.empty()) expect_writable(path);
+  }
+  Array ids = read_ids(options.ids);
+  const Vocabulary vocabulary = options.report.empty() ? Vocabulary{} : read_vocabulary(options);
+  LayerOptions layer_options = options.layer;
+  Array hidden;
+  if (!options.hidden.empty()) {
+    hidden = parse_file(options.hidden, parse_hidden);
+    if (layer_options.dtype.empty()) layer_options.dtype = engram_dtype_name(hidden.dtype);
+    if (has_batch_axis(ids, hidden)) ids.shape = {1, ids.size()};
+  }
+
+  const Layer layer = load_layer(layer_options);
+  if (!options.hidden.empty()) {
+    hidden = to_float(std::move(hidden), static_cast<engram_dtype>(layer.info().dtype));
+  } else if (options.hidden_seed) {
+    hidden = random_hidden(layer, ids.shape, *options.hidden_seed);
+  } else {
+    hidden = zero_hidden(layer, ids.shape);
+  }
+  Call call(layer, ids, std::move(hidden));
+  const double seconds = call.run(options.repeat);
+  if (!options.output.empty()) write_output(options.output, call.output());
+
+  FILE* summary = options.output == "/dev/stdout" ? stderr : stdout;
+  fmt::print(summary, "{}\n{} tokens in {}: {} tokens a second\n", describe(layer),
+             count_text(ids.size()), seconds_text(seconds), count_text(ids.size() / seconds));
+  if (options.compare) fmt::print(summary, "{}", compare(options.layer, ids, call));
+  if (!options.report.empty()) {
+    write_file(options.report, {render({.title = describe(layer),
+                                        .real_hidden = !options.hidden.empty(),
+                                        .ids = ids,
+                                        .gates = call.gates(),
+                                        .stages = call.stages(),
+                                        .vocabulary = vocabulary})});
+  }
+}
+
+}  // namespace engram::cli

@@ -1,0 +1,61 @@
+#include "layer/loading.hpp"
+
+#include <fmt/core.h>
+
+#include <random>
+
+#include "system/progress.hpp"
+
+namespace engram::cli {
+namespace {
+
+std::string best_device() {
+  for (const std::string& name : devices()) {
+    if (name.starts_with("cuda")) return name;
+  }
+  return "cpu";
+}
+
+Shape hidden_shape(const engram_layer_info& info, const Shape& ids) {
+  return with_axes(ids, {int64_t{info.streams} * info.width});
+}
+
+}  // namespace
+
+Layer load_layer(const LayerOptions& options) {
+  const std::string device = options.device == "auto" ? best_device() : options.device;
+  int32_t dtype = ENGRAM_DTYPE_NONE;
+  if (!options.dtype.empty()) check(engram_dtype_from_name(options.dtype.c_str(), &dtype));
+  Progress progress("loading the table");
+  return Layer::load(options.source.path,
+                     {.device = device.c_str(),
+                      .table = options.table.c_str(),
+                      .projection = options.projection.c_str(),
+                      .dtype = dtype,
+                      .threads = options.threads,
+                      .progress = Progress::report,
+                      .progress_user = &progress},
+                     options.source.layer);
+}
+
+std::string describe(const Layer& layer) {
+  const auto info = layer.info();
+  return fmt::format("{} layer {} on {}, {}, {} table on {}", info.family, info.layer, info.device,
+                     engram_dtype_name(info.dtype), info.table_format, info.table);
+}
+
+Array zero_hidden(const Layer& layer, const Shape& ids) {
+  const auto info = layer.info();
+  return Array::zeros(static_cast<engram_dtype>(info.dtype), hidden_shape(info, ids));
+}
+
+Array random_hidden(const Layer& layer, const Shape& ids, uint32_t seed) {
+  const auto info = layer.info();
+  Array hidden = Array::zeros(ENGRAM_FLOAT32, hidden_shape(info, ids));
+  // The engine's sequence is the same in every standard library; a distribution's is not.
+  std::mt19937 random(seed);
+  for (float& value : hidden.as<float>()) value = static_cast<int32_t>(random()) * 0x1p-37F;
+  return to_float(std::move(hidden), static_cast<engram_dtype>(info.dtype));
+}
+
+}  // namespace engram::cli

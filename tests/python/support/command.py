@@ -1,0 +1,25 @@
+"""Runs the `engram` program."""
+
+import subprocess
+
+from flash_engram._command import PROGRAM
+
+
+def command_line(*arguments):
+    return [str(PROGRAM), *map(str, arguments)]
+
+
+def engram(*arguments, **options):
+    """Its standard output. It must succeed, and say nothing on standard error."""
+    done = subprocess.run(command_line(*arguments), capture_output=True, text=True, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def engram_error(*arguments, status=1, **options):
+    """Its message. It must fail with this status."""
+    done = subprocess.run(
+        command_line(*arguments), capture_output=True, text=True, errors="replace", **options
+    )
+    assert done.returncode == status, done.stderr
+    return done.stderr

@@ -1,0 +1,97 @@
+"""`engram inspect`, `synth`, `convert` and `bench`."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+from support import relative_error
+from support.command import command_line, engram, engram_error
+
+import flash_engram as fe
+
+
+def inspect(path):
+    (layer,) = json.loads(engram("inspect", path, "--json"))["layers"]
+    return layer
+
+
+def test_inspect(checkpoint, model):
+    rows, row_width = model.table.shape
+    layer = inspect(checkpoint)
+    assert (layer["streams"], layer["width"]) == (model.streams, model.width)
+    assert (layer["table_rows"], layer["table_bytes"]) == (rows, rows * row_width * 4)
+    text = engram("inspect", checkpoint)
+    assert f"{model.streams} streams of {model.width}, float32" in text
+    assert f"{rows:,} rows of {row_width}" in text
+
+
+def test_a_bad_checkpoint_is_named(checkpoint, tmp_path):
+    assert str(tmp_path / "absent") in engram_error("inspect", tmp_path / "absent")
+    assert "77" in engram_error("inspect", checkpoint, "--layer", 77)
+
+
+def test_version():
+    assert engram("--version").strip() == fe.__version__
+
+
+@pytest.mark.parametrize("family", ["qwen", "deepseek"])
+def test_synth_follows_its_options(tmp_path, family):
+    def synth(name, seed):
+        options = ("--family", family, "--shape", "small", "--table-size", "3MB", "--seed", seed)
+        engram("synth", tmp_path / name, *options)
+        return {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
+
+    assert synth("first", 1) == synth("again", 1) != synth("other", 2)
+    layer = inspect(tmp_path / "first")
+    assert layer["table_bytes"] == pytest.approx(3e6, rel=0.2)
+    assert (layer["conv_kernel"] == 0) == (family == "deepseek")
+
+
+def test_convert_reports_the_true_error(tmp_path):
+    source, target = tmp_path / "source", tmp_path / "layer.safetensors"
+    engram("synth", source, "--shape", "small", "--table-type", "bf16")
+    printed = engram("convert", source, target, "--table-type", "nvfp4")
+    rows = np.arange(inspect(source)["table_rows"])
+    before, after = (fe.Layer.load(path, dtype="float32").lookup(rows) for path in (source, target))
+    (error,) = re.findall(r"error introduced: (\S+)", printed)
+    assert float(error) == pytest.approx(relative_error(after, before), rel=0.01)
+
+    assert str(target) in engram_error("convert", source, target, "--table-type", "fp8")
+    assert inspect(target)["table_format"] == "nvfp4"
+    engram("convert", source, target, "--table-type", "fp8", "--overwrite")
+    assert inspect(target)["table_format"] == "fp8"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("arguments", ["bench", "synth new --shape small --table-size 2GB"])
+def test_a_signal_stops_long_work_and_leaves_no_file(tmp_path, arguments, number):
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(
+        command_line(*arguments.split()),
+        stderr=terminal,
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as process:
+        os.close(terminal)
+        shown = os.read(screen, 1000)
+        process.send_signal(number)
+    os.close(screen)
+    assert re.search(rb"writing.* \[[# ]+\] +\d+%", shown)
+    assert process.returncode == -number
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def test_bench(checkpoint, device):
+    options = ("--device", device, "--decode", "1,3", "--prefill", 20, "--seconds", 0, checkpoint)
+    report = json.loads(engram("bench", "--json", *options))
+    assert report["device"].startswith(device)
+    cases = [(case["kind"], case["sequences"], case["tokens"]) for case in report["results"]]
+    assert cases == [("decode", 1, 1), ("decode", 3, 3), ("prefill", 1, 20)]
+    assert all(0 < c["p10_us"] <= c["median_us"] <= c["p90_us"] for c in report["results"])
+    assert re.search(r"prefill +20 ", engram("bench", *options))
