@@ -1,0 +1,59 @@
+import re
+import sys
+import tarfile
+
+import numpy as np
+import pytest
+from support.pages import ROOT, examples
+
+# What every Linux system has; the manylinux standard allows a wheel to rely on these.
+SYSTEM = re.compile(r"(libc|libm|libdl|libpthread|librt|libz|libgcc_s|libstdc\+\+|ld-linux.*)\.so")
+
+
+@pytest.fixture
+def install(shell, tmp_path, layer, assert_output):
+    """Installs into a new environment, runs the README's example and the command there."""
+
+    def check(*arguments):
+        shell(sys.executable, "-m", "venv", "venv")
+        shell("venv/bin/pip", "install", "--no-compile", *arguments)
+
+        shell("venv/bin/engram", "run", layer, "--ids", "5,17,2", "-o", "out.npy")
+        assert_output(np.load(tmp_path / "out.npy"))
+
+        shell("venv/bin/engram", "synth", "checkpoint", "--shape", "small")
+        readme = examples(ROOT / "README.md")
+        example = next(e for e in readme if e.language == "python" and not e.needs)
+        shell("venv/bin/python", "-c", example.code)
+        (package,) = tmp_path.glob("venv/lib/*/site-packages/flash_engram")
+        return package
+
+    return check
+
+
+def test_the_wheel(install, shell, tmp_path):
+    (wheel,) = (ROOT / "dist").glob("*manylinux*.whl")
+    package = install(wheel)
+    assert {"py.typed", "_native.pyi"} <= {path.name for path in package.iterdir()}
+
+    binaries = [package / "engram", *package.glob("*.so*")]
+    assert len(binaries) == 4  # the command, the library, the extension and the plug-in
+    for binary in binaries:
+        for name, place in re.findall(r"(\S+) => (\S+)", shell("ldd", binary)):
+            assert SYSTEM.match(name) or place.startswith(str(tmp_path)), f"{binary} needs {name}"
+
+    versions = "import flash_engram, importlib.metadata as m; print(m.version('flash-engram'))"
+    assert shell("venv/bin/python", "-c", versions) == shell("venv/bin/engram", "--version")
+
+
+def test_from_git(install):
+    # A build folder inside the source lets a compiler cache serve this build.
+    install("--config-settings=build-dir=build", f"git+{ROOT.as_uri()}")
+
+
+def test_the_sdist_holds_sources_only():
+    (sdist,) = (ROOT / "dist").glob("*.tar.gz")
+    with tarfile.open(sdist) as archive:
+        names = {name.split("/")[1] for name in archive.getnames()}
+    assert {"LICENSE", "apt-packages.txt", "src"} <= names
+    assert not names & {"build", "dist", ".venv", ".git"}
