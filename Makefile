@@ -36,6 +36,7 @@ test: test-packages $(VENV)/test.done build ## Run every test
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	$(with_package) $(bin)/pytest $(PYTEST_ARGS)
 
+bench: TESTS = ON
 bench: test-packages $(VENV)/test.done build ## Measure against the peers; ARGS=--help for more
 	$(with_package) $(bin)/python -m bench --out $(BUILD)/bench --scratch $(BUILD)/scratch $(ARGS)
 

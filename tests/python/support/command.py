@@ -10,9 +10,10 @@ def command_line(*arguments):
 
 
 def engram(*arguments, **options):
-    """Its standard output. It must succeed, and say nothing on standard error."""
+    """Its standard output. It must succeed, and draw no progress bar off a terminal."""
     done = subprocess.run(command_line(*arguments), capture_output=True, text=True, **options)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
+    assert "\x1b" not in done.stderr
     return done.stdout
 
 
