@@ -36,7 +36,9 @@ def measure(settings: Settings, name: str, work: Work, table: dict[int, Any]) ->
             table[id(data)] = on_gpu(data)
         shared["data"] = table[id(data)]
     # Each step has arrays of its own, so that large ones are not met in the cache.
-    steps = [{k: v if v is None else v.clone() for k, v in first.items()} for _ in range(STEPS)]
+    steps: list[dict[str, Any]] = [
+        {k: v if v is None else v.clone() for k, v in first.items()} for _ in range(STEPS)
+    ]
     outputs = [results(work.call(inputs | shared)()) for inputs in steps]
     expected = results(work.call(work.inputs, device="cpu")())
     expect_close("the CPU", outputs[0][0], expected[0], bound_of(expected[0].dtype))

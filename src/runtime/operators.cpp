@@ -25,6 +25,17 @@ void check_indices(GatherOp op, const Tensor& on_host) {
   }
 }
 
+/// Left out, it takes its counts and its capacity with it.
+template <class Op>
+void set_state_update(Op& op, Address update, const OperatorLaunch& launch, const Tensor& counts) {
+  op.state_update = update;
+  if (update) {
+    op.capture_count = launch.integers("capture_count", counts);
+  } else {
+    op.capacity = 0;
+  }
+}
+
 void launch_gather(const OperatorLaunch& launch, const GatherArgs& args, GatherOp op) {
   op.data = launch.input("data", args.data);
   op.indices = launch.integers("indices", args.indices);
@@ -68,12 +79,7 @@ void run(const HashArgs& args, HashOp op, const OperatorCall& call) {
   op.hash_ids = launch.output(0);
   op.present_ids = launch.output(1);
   op.present_segments = launch.output(2);
-  op.state_update = launch.output(3);
-  if (op.state_update) {
-    op.capture_count = launch.integers("capture_count", args.capture_count);
-  } else {
-    op.capacity = 0;
-  }
+  set_state_update(op, launch.output(3), launch, args.capture_count);
   if (!op.hash_ids && !op.present_ids) return;
   launch.kernels().hash(op, launch.queue());
   launch.finish();
@@ -135,12 +141,7 @@ void run(const ConvArgs& args, ConvOp op, const OperatorCall& call) {
   op.past = launch.input(past_name, args.past);
   op.output = launch.output(0);
   op.present = launch.output(1);
-  op.state_update = launch.output(2);
-  if (op.state_update) {
-    op.capture_count = launch.integers("capture_count", args.capture_count);
-  } else {
-    op.capacity = 0;
-  }
+  set_state_update(op, launch.output(2), launch, args.capture_count);
   if (!op.output && !op.present) return;
   launch.kernels().conv(op, launch.queue());
   launch.finish();

@@ -207,6 +207,13 @@ def test_sessions_share_options_and_run_in_threads(provider):
             assert relative_error(found[0], case.run(Place("reference"))[0]) < 1e-5
 
 
+def test_a_model_that_is_not_there(tmp_path):
+    with pytest.raises(FileNotFoundError, match="missing.onnx"):
+        session(tmp_path / "missing.onnx")
+    with pytest.raises(TypeError, match="model: 3 is not"):
+        session(3)
+
+
 def test_a_release_with_an_older_interface_is_refused():
     messages = []
 

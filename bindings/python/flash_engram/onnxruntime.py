@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._arguments import StrPath
+from ._arguments import StrPath, path_bytes
 
 __all__ = ["PROVIDER", "library_path", "session"]
 
@@ -35,6 +35,12 @@ def session(model: StrPath | bytes, **options: Any) -> Any:
     """
     import onnxruntime
 
+    source: str | bytes
+    if isinstance(model, bytes | bytearray | memoryview):
+        source = bytes(model)
+    else:
+        source = os.fsdecode(path_bytes("model", model))
+        os.stat(source)  # for a FileNotFoundError
     settings = options.pop("sess_options", None) or onnxruntime.SessionOptions()
     if settings.has_providers():
         raise ValueError("sess_options: it holds providers, which must be given as `providers`")
@@ -50,7 +56,6 @@ def session(model: StrPath | bytes, **options: Any) -> Any:
             providers.insert(0, (PROVIDER, {"threads": settings.intra_op_num_threads}))
     # ONNX Runtime would answer a failure by trying its own kernels, with only a printed note.
     options.setdefault("enable_fallback", False)
-    source = model if isinstance(model, bytes) else os.fspath(model)
     return onnxruntime.InferenceSession(source, settings, providers=providers, **options)
 
 
