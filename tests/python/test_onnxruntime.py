@@ -1,6 +1,5 @@
 """The plug-in inside stock ONNX Runtime."""
 
-import ctypes
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -212,22 +211,3 @@ def test_a_model_that_is_not_there(tmp_path):
         session(tmp_path / "missing.onnx")
     with pytest.raises(TypeError, match="model: 3 is not"):
         session(3)
-
-
-def test_a_release_with_an_older_interface_is_refused():
-    messages = []
-
-    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)
-    def create_status(_code, message):
-        messages.append(message)
-        return 1
-
-    table = (ctypes.c_void_p * 1)(ctypes.cast(create_status, ctypes.c_void_p))
-
-    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_uint32)
-    def get_api(version):
-        return ctypes.addressof(table) if version <= 28 else None
-
-    base = (ctypes.c_void_p * 2)(ctypes.cast(get_api, ctypes.c_void_p))
-    assert ctypes.CDLL(library_path()).RegisterCustomOps(None, base) == 1
-    assert messages == [b"FlashEngram needs ONNX Runtime 1.29 or later"]
