@@ -7,6 +7,7 @@
 #include "formats/npy.hpp"
 #include "formats/units.hpp"
 #include "layer/call.hpp"
+#include "layer/floats.hpp"
 #include "layer/loading.hpp"
 #include "report/report.hpp"
 #include "system/files.hpp"

@@ -43,9 +43,6 @@ Shape with_axes(Shape shape, const Shape& more);
 /// As Python writes a tuple.
 std::string shape_text(const Shape& shape);
 
-/// Between the floating-point types, rounding to nearest even.
-Array to_float(Array array, engram_dtype dtype);
-
 /// From any integer type.
 Array to_int64(Array array);
 

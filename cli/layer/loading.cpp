@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "layer/floats.hpp"
 #include "system/progress.hpp"
 
 namespace engram::cli {
