@@ -151,29 +151,41 @@ def bound_of(dtype: Any) -> float:
     return 0 if dtype.kind == "i" else max(1e-4, 2 * float(ml_dtypes.finfo(dtype).eps))
 
 
-def onnx_call(
-    work: Work, outputs: tuple[Any, ...], new_session: Callable[[bytes], Any]
-) -> Callable[[], None]:
-    """A run of the one node. It uses the work's arrays and `outputs` in place, as our side does."""
+def _described(name: str, array: np.ndarray) -> tuple[str, int, tuple[int, ...]]:
     from onnx import helper
 
-    def described(name: str, array: np.ndarray) -> tuple[str, int, tuple[int, ...]]:
-        return name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+    return name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
 
+
+def _named(work: Work, outputs: tuple[Any, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
     inputs = {name: array for name, array in work.inputs.items() if array is not None}
-    written = {f"output{i}": array for i, array in enumerate(outputs) if array is not None}
+    return inputs, {f"output{i}": array for i, array in enumerate(outputs) if array is not None}
+
+
+def onnx_model(work: Work, outputs: tuple[Any, ...]) -> bytes:
+    """A model of the one node."""
+    from onnx import helper
+
+    inputs, written = _named(work, outputs)
     names = [name if name in inputs else "" for name in work.inputs]
     graph = helper.make_graph(
         [helper.make_node(work.op, names, written, domain="com.microsoft", **work.attributes)],
         work.op,
-        [helper.make_tensor_value_info(*described(*item)) for item in inputs.items()],
-        [helper.make_tensor_value_info(*described(*item)) for item in written.items()],
+        [helper.make_tensor_value_info(*_described(*item)) for item in inputs.items()],
+        [helper.make_tensor_value_info(*_described(*item)) for item in written.items()],
     )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=11)
-    session = new_session(model.SerializeToString())
+    return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=11).SerializeToString())
+
+
+def onnx_call(
+    work: Work, outputs: tuple[Any, ...], new_session: Callable[[bytes], Any]
+) -> Callable[[], None]:
+    """A run of the one node. It uses the work's arrays and `outputs` in place, as our side does."""
+    inputs, written = _named(work, outputs)
+    session = new_session(onnx_model(work, outputs))
     binding = session.io_binding()
     for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, written)):
         for name, array in arrays.items():
-            bind(name, "cpu", 0, *described(name, array)[1:], array.ctypes.data)
+            bind(name, "cpu", 0, *_described(name, array)[1:], array.ctypes.data)
     return partial(session.run_with_iobinding, binding)

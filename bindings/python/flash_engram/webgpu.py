@@ -39,6 +39,11 @@ class Device:
         self.index = _native.webgpu_add_device(_handle_of("device", device, wgpu.GPUDevice))
         self.name = f"webgpu:{self.index}"
 
+    def wait(self) -> None:
+        """Returns when all that was given to the device's queue is done."""
+        self.wgpu.queue.submit([])  # writes start only with a submission
+        self.wgpu._poll_wait()
+
     def empty(self, shape: tuple[int, ...], dtype: str) -> "Array":
         """An array in a new buffer, which WebGPU fills with zeros."""
         size = math.prod(shape) * NUMPY_DTYPES[dtype].itemsize
