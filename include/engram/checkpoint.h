@@ -11,13 +11,14 @@
  *   {"family": "qwen4_exp", "container": "safetensors", "layers": [{
  *     "layer": 1, "dtype": "bfloat16", "streams": 4, "width": 2560, "order": 3, "heads": 16,
  *     "row_width": 160, "conv_kernel": 4, "dilation": 3, "vocab_size": 248320,
+ *     "multipliers": [...], "head_sizes": [...],
  *     "table_format": "fp8", "table_rows": 320001536, "table_shards": 128, "table_bytes": ...,
  *     "projection_format": "bf16", "weight_bytes": ..., "memory_bytes": ...}]}
  *
  * weight_bytes is all but the table, once loaded; memory_bytes is both. */
 ENGRAM_API engram_status engram_checkpoint_inspect(const engram_source* source, const char** json);
 
-/* For downloading no more than a layer needs. Given a folder that so far holds config.json and the
+/* For downloading no more than a layer needs. Given a folder that so far holds config.json and any
  * safetensors index, gives {"files": [...]}: the further files, relative to the folder. The text
  * is valid until this thread asks again. */
 ENGRAM_API engram_status engram_checkpoint_files(const engram_source* source, const char** json);
@@ -42,7 +43,7 @@ typedef struct engram_convert_options {
   size_t struct_size;
   const char* table_type;   /* "fp8", "mxfp8", "nvfp4", "mxfp4" or "bf16"; NULL keeps the table's */
   int32_t overwrite;        /* non-zero lets the target replace a file */
-  engram_progress progress; /* in rows; a type with one scale for the table reads them twice */
+  engram_progress progress; /* in bytes read; fp8 and nvfp4 read the table twice */
   void* progress_user;
 } engram_convert_options;
 

@@ -113,7 +113,7 @@ std::string list_checkpoint_files(const CheckpointSource& source) {
   const Family& family = family_of(container);
   const int32_t layer = choose_layer(family.layers(container), source.layer);
   std::set<std::string> files;
-  if (family.prefix != nullptr) {
+  if (family.prefix != nullptr && container.unread.empty()) {
     for (const std::string& name : container.names(family.prefix(container, layer))) {
       if (!container.file_of(name).empty()) files.insert(container.file_of(name));
     }

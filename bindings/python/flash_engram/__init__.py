@@ -1,8 +1,10 @@
 """The Engram layer of new language models: exact and fast on CPU, CUDA and WebGPU."""
 
 from . import _native, ops
+from ._checkpoint import Conversion, convert, inspect, synth
 from ._devices import devices, get_num_threads, set_num_threads
 from ._errors import CheckpointError, DeviceError
+from ._from_arrays import Quantized
 from ._layer import Layer, Pending
 from ._packed import Packed
 from ._state import State
@@ -11,13 +13,18 @@ __version__ = _native.version()
 
 __all__ = [
     "CheckpointError",
+    "Conversion",
     "DeviceError",
     "Layer",
     "Packed",
     "Pending",
+    "Quantized",
     "State",
+    "convert",
     "devices",
     "get_num_threads",
+    "inspect",
     "ops",
     "set_num_threads",
+    "synth",
 ]

@@ -3,8 +3,10 @@
 from typing import Any, NoReturn
 
 from . import _native
-from ._arguments import StrPath, integer, pair, path_bytes
+from ._arguments import StrPath, integer, pair
 from ._arrays import Array, current_stream, describe, empty, empty_like
+from ._from_arrays import Quantized, native_layer
+from ._hub import locate
 from ._options import layer_options
 from ._progress import Progress, reporter
 from ._state import State
@@ -103,7 +105,8 @@ class Layer:
         """Opens the Engram layer of a checkpoint.
 
         Args:
-            path: The checkpoint's folder or file.
+            path: The checkpoint's folder or file, or a Hugging Face repository id, of which only
+                the files that the layer needs are fetched.
             layer: The decoder layer, from 0. May be left out when there is only one.
             device: "cpu", "cuda", "cuda:1", "webgpu", or "reference" for the plain implementation.
             dtype: "float32", "bfloat16" or "float16". By default, the checkpoint's.
@@ -128,8 +131,58 @@ class Layer:
             shared_table=shared_table,
         )
         index = None if layer is None else integer("layer", layer, bits=32)
+        local = locate("path", path, index)
         with reporter(progress, "Loading the table") as report:
-            return cls(_native.load(path_bytes("path", path), index, token_map, options, report))
+            return cls(_native.load(local, index, token_map, options, report))
+
+    @classmethod
+    def from_arrays(
+        cls,
+        *,
+        table: Array | Quantized,
+        multipliers: Array,
+        head_sizes: Array,
+        key_projection: Array | Quantized,
+        value_projection: Array | Quantized | None = None,
+        key_norm: Array,
+        query_norm: Array,
+        epsilon: float,
+        vocab_size: int | None = None,
+        pad_id: int | None = None,
+        eos_id: int | None = None,
+        token_map: Array | None = None,
+        head_offsets: Array | None = None,
+        mask_cuts_own_history: bool | None = None,
+        row_width: int | None = None,
+        bias: Array | None = None,
+        conv: Array | None = None,
+        conv_norm: Array | None = None,
+        conv_epsilon: float | None = None,
+        dilation: int | None = None,
+        placement: str = "auto",
+        progress: Progress = None,
+        **options: Any,
+    ) -> "Layer":
+        """Makes a layer of any family. It borrows the table, and copies all else.
+
+        Args:
+            table: (rows, row_width), contiguous, on the host or the layer's device.
+            multipliers: (N) integers of the hash.
+            head_sizes: ((N-1)*H) rows of each head; `head_offsets` by default packs them.
+            key_projection: (C*D, heads*row_width), or with the value's D rows after the keys'.
+            key_norm: (C, D), like `query_norm` and `conv_norm`, with any "1 +" already added.
+            vocab_size: By default the length of `token_map`, which maps ids before the hash.
+            pad_id: The raw id that stands for a missing or masked token. By default `eos_id`.
+            eos_id: A token that cuts off itself and older tokens for later ones, as in Qwen.
+            mask_cuts_own_history: Whether a masked token's own n-grams are all `pad_id`, as in
+                DeepSeek. By default, if there is no `eos_id`.
+            row_width: Needed only if both the table and the projection are packed codes.
+            bias: ((C+1)*D): the keys', then the value's.
+            conv: (C*D, kernel). `dilation` is N by default, and `conv_epsilon` is `epsilon`.
+            placement: What `table` is to `load`.
+            options: `device`, `dtype`, `projection`, `threads` and `shard`, as for `load`.
+        """
+        return cls(native_layer(locals(), layer_options(table=placement, **options), progress))
 
     def __call__(
         self,

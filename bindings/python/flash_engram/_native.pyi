@@ -41,6 +41,36 @@ class State:
 
 def lookup_stored(layer: Layer, row_ids: Any, out: Any, stream: int, /) -> None: ...
 def dequantize(layer: Layer, stored: Any, out: Any, stream: int, /) -> None: ...
+def inspect(path: bytes, layer: int | None, /) -> str: ...
+def checkpoint_files(path: bytes, layer: int | None, /) -> str: ...
+def synth(
+    folder: bytes,
+    family: str,
+    shape: str,
+    table_type: str | None,
+    table_bytes: int,
+    seed: int,
+    progress: Callable[[int, int], object] | None,
+    /,
+) -> None: ...
+def convert(
+    path: bytes,
+    layer: int | None,
+    token_map: Any,
+    target: bytes,
+    table_type: str | None,
+    overwrite: bool,
+    progress: Callable[[int, int], object] | None,
+    /,
+) -> tuple[float, float, int, int]: ...
+def from_arrays(
+    table: dict[str, Any],
+    others: dict[str, Any],
+    options: LayerOptions,
+    progress: Callable[[int, int], object] | None,
+    stream: int,
+    /,
+) -> Layer: ...
 def version() -> str: ...
 def devices() -> str: ...
 def set_num_threads(threads: int, /) -> None: ...

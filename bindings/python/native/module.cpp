@@ -33,6 +33,7 @@ NB_MODULE(_native, module) {
   bind_arrays(module);
   bind_options(module);
   bind_layer(module);
+  bind_checkpoint(module);
   bind_ops(module);
   bind_state(module);
   bind_webgpu(module);

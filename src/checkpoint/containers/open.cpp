@@ -99,7 +99,10 @@ void open_folder(Container& container) {
     if (!decoders.empty()) return open_onnx(only_one(decoders, container), container);
     return open_onnx(is_listed(folder + kOnnxTableFile) ? kOnnxTableFile : names[0], container);
   }
-  bad_checkpoint("{}: the folder has no .safetensors, .gguf or .onnx file", container.path);
+  container.unread = "; the folder has no .safetensors, .gguf or .onnx file";
+  // The config alone tells whether the model has an Engram layer at all.
+  if (is_listed(folder + "config.json")) return open_safetensors({}, container);
+  bad_checkpoint("{}: {}", container.path, container.unread.substr(2));
 }
 
 }  // namespace

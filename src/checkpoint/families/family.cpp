@@ -27,8 +27,8 @@ std::string find_prefix(const Container& container, int32_t layer, const char* m
        {"model.language_model.", "model.", "language_model.model.", "language_model.", ""}) {
     if (!container.names(model + tail).empty()) return model + tail;
   }
-  bad_checkpoint("{}: the config has an Engram layer in layer {}, but there is no tensor *{}*",
-                 container.path, layer, tail);
+  bad_checkpoint("{}: the config has an Engram layer in layer {}, but there is no tensor *{}*{}",
+                 container.path, layer, tail, container.unread);
 }
 
 int32_t size_of(const Json& value, int32_t fallback) {

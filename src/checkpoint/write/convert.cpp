@@ -91,7 +91,7 @@ class Requantizer {
         format_(copies_ ? table.format : format_named(*options.table_type, table.format.width)),
         scans_(!copies_ && has_tensor_scale(format_)),
         piece_(ceil_div(1 << 18, table.format.width)),
-        pieces_(options.progress, table.rows * (scans_ ? 2 : 1)) {}
+        pieces_(options.progress, table.rows * (scans_ ? 2 : 1), row_bytes(table.format)) {}
 
   const RowFormat& format() const { return format_; }
 

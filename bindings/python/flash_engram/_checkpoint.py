@@ -1,0 +1,89 @@
+"""Looking into, writing and converting checkpoints."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import _native
+from ._arguments import StrPath, integer, path_bytes, text
+from ._arrays import Array
+from ._hub import locate
+from ._progress import Progress, reporter
+
+
+class Conversion(NamedTuple):
+    """What requantizing did to the table, against the source's dequantized values."""
+
+    relative_error: float
+    """The L2 norm of the difference over that of the source."""
+    max_error: float
+    source_table_bytes: int
+    target_table_bytes: int
+
+
+def _index(layer: int | None) -> int | None:
+    return None if layer is None else integer("layer", layer, bits=32)
+
+
+def _table_type(name: str | None) -> str | None:
+    return None if name is None else text("table_type", name)
+
+
+def inspect(path: StrPath, layer: int | None = None) -> dict[str, Any]:
+    """The family of a local checkpoint, and under "layers" each layer's shapes, table format and
+    memory needed. Reads only headers and small weights."""
+    summary: dict[str, Any] = json.loads(_native.inspect(path_bytes("path", path), _index(layer)))
+    return summary
+
+
+def synth(
+    folder: StrPath,
+    *,
+    family: str = "qwen",
+    shape: str = "real",
+    table_type: str | None = None,
+    table_bytes: int | None = None,
+    seed: int = 0,
+    progress: Progress = None,
+) -> Path:
+    """Writes a checkpoint of one layer with seeded random weights, and returns its folder.
+
+    Args:
+        folder: New, empty, or written by this function before.
+        family: "qwen" or "deepseek".
+        shape: "real", or "small" for the real vocabulary with narrow weights.
+        table_type: "fp8", "mxfp8", "nvfp4", "mxfp4" or "bf16". By default, the family's FP8.
+        table_bytes: Approximate. By default 1 GB, or 1 MB with the small shape.
+    """
+    path = path_bytes("folder", folder)
+    size = 0 if table_bytes is None else integer("table_bytes", table_bytes)
+    kind = text("family", family), text("shape", shape), _table_type(table_type)
+    with reporter(progress, "Writing") as report:
+        _native.synth(path, *kind, size, integer("seed", seed), report)
+    return Path(os.fsdecode(path))
+
+
+def convert(
+    source: StrPath,
+    target: StrPath,
+    table_type: str | None = None,
+    *,
+    layer: int | None = None,
+    overwrite: bool = False,
+    token_map: Array | None = None,
+    progress: Progress = None,
+) -> Conversion:
+    """Writes one layer as one safetensors file that `Layer.load` opens without any other.
+
+    Args:
+        source: As for `Layer.load`, and so are `layer` and `token_map`.
+        target: The file. Its name appears only once it is whole.
+        table_type: "fp8", "mxfp8", "nvfp4", "mxfp4" or "bf16". None keeps the table as it is.
+        overwrite: Whether `target` may replace a file.
+    """
+    index = _index(layer)
+    how = path_bytes("target", target), _table_type(table_type), bool(overwrite)
+    path = locate("source", source, index)
+    with reporter(progress, "Converting") as report:
+        return Conversion(*_native.convert(path, index, token_map, *how, report))

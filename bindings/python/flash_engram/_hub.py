@@ -1,0 +1,146 @@
+"""Checkpoints on the Hugging Face Hub, of which only the files that a layer needs are fetched."""
+
+import errno
+import json
+import os
+import posixpath
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from . import _native
+from ._arguments import StrPath, path_bytes
+from ._errors import CheckpointError
+
+# owner/name, then maybe @revision, then maybe a folder or a file in the repository.
+_ADDRESS = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?((?:/\w[^/]*)*)/?", re.ASCII)
+_SPLIT = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
+
+
+def locate(name: str, path: StrPath, layer: int | None) -> bytes:
+    """The local path of a checkpoint, after any download. `name` is the argument's.
+
+    Whatever could be meant as a local path is one: only a `str` whose first part names nothing
+    here is looked for on the Hub.
+    """
+    local = path_bytes(name, path)
+    address = _ADDRESS.fullmatch(path) if isinstance(path, str) else None
+    if address is None or os.path.lexists(local.partition(b"/")[0]):
+        return local
+    try:
+        import huggingface_hub
+    except ImportError as error:
+        raise _not_found(path, "a repository id needs `pip install flash-engram[hub]`") from error
+    repository, revision, inside = address.groups()
+    return os.fsencode(_Download(huggingface_hub, repository, revision).run(inside[1:], layer))
+
+
+def _not_found(path: StrPath, cause: str) -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, f"{path} is not a local path, and {cause}")
+
+
+class _Download:
+    def __init__(self, hub: Any, repository: str, revision: str | None) -> None:
+        self._hub = hub
+        self._repository = repository
+        self._revision = revision
+        self._snapshot = Path()
+        self._inside = ""
+        self._names: list[str] = []
+
+    def run(self, inside: str, layer: int | None) -> Path:
+        try:
+            listing = self._hub.list_repo_files(self._repository, revision=self._revision)
+        except Exception as error:  # the Hub's client raises those of whichever library it uses
+            return self._cached(error) / inside
+        is_file = inside in listing
+        self._inside, chosen = posixpath.split(inside) if is_file else (inside, "")
+        self._names = sorted(
+            posixpath.basename(name) for name in listing if posixpath.dirname(name) == self._inside
+        )
+        for suffix, fetch in (
+            (".safetensors", self._safetensors),
+            (".gguf", self._gguf),
+            (".onnx", self._onnx),
+        ):
+            if found := [name for name in self._ending(suffix) if chosen in ("", name)]:
+                name = fetch(found, layer)
+                return self._folder / (chosen or name)
+        folders = sorted({posixpath.dirname(name) for name in listing} - {"", self._inside})
+        raise CheckpointError(
+            f"{self._repository}/{inside}: there is no .safetensors, .gguf or .onnx file"
+            + (f"; add one of these folders to the id: {', '.join(folders)}" if folders else "")
+        )
+
+    def _cached(self, cause: Exception) -> Path:
+        """What an earlier download left, for a machine that is offline."""
+        options = {"revision": self._revision, "allow_patterns": [], "local_files_only": True}
+        try:
+            return Path(self._hub.snapshot_download(self._repository, **options))
+        except FileNotFoundError:
+            raise _not_found(self._repository, f"the Hugging Face Hub gave: {cause}") from cause
+
+    @property
+    def _folder(self) -> Path:
+        return self._snapshot / self._inside
+
+    def _ending(self, suffix: str) -> list[str]:
+        return [name for name in self._names if name.endswith(suffix) and "mmproj" not in name]
+
+    def _fetch(self, names: Iterable[str]) -> None:
+        """Skips what the repository lacks: opening the checkpoint names it."""
+        for name in names:
+            if name in self._names or "/" in name:
+                inside = posixpath.join(self._inside, name)
+                path = self._hub.hf_hub_download(self._repository, inside, revision=self._revision)
+                self._snapshot = Path(path).parents[inside.count("/")]
+                # A snapshot is named after its commit. All further files must be of that one.
+                self._revision = self._snapshot.name
+
+    def _safetensors(self, found: list[str], layer: int | None) -> str:
+        if "config.json" not in self._names or (len(found) == 1 and "model" not in found[0]):
+            self._fetch([self._only(found)])  # a converted layer
+            return found[0]
+        indexes = self._ending(".safetensors.index.json")
+        if "model.safetensors" in self._names:  # which the index yields to
+            indexes, found = [], ["model.safetensors"]
+        self._fetch(["config.json", *indexes])
+        needed = json.loads(_native.checkpoint_files(os.fsencode(self._folder), layer))["files"]
+        if "tokenizer.json" in needed and "tokenizer.json" not in self._names:
+            needed.append("engram_token_map.json")
+        self._fetch(needed if indexes else needed + found)
+        return ""
+
+    def _gguf(self, found: list[str], layer: int | None) -> str:
+        """No index says which part has a tensor, so parts are fetched until the layer is whole."""
+        model = self._only({_SPLIT.sub("", name) for name in found})
+        parts = [name for name in self._ending(".gguf") if _SPLIT.sub("", name) == model]
+        for part in parts:
+            self._fetch([part])
+            try:
+                _native.inspect(os.fsencode(self._folder / part), layer)
+                break
+            except CheckpointError as error:
+                if "is missing" not in str(error):
+                    raise
+        return parts[0]
+
+    def _onnx(self, found: list[str], _layer: int | None) -> str:
+        graphs = found
+        if "genai_config.json" in self._names:
+            self._fetch(["genai_config.json"])
+            config = json.loads((self._folder / "genai_config.json").read_bytes())
+            graphs = [config["model"]["decoder"]["filename"]]
+        stems = ("engram.onnx", *graphs)  # external data is named after its graph
+        self._fetch(name for name in self._names if name.startswith(stems))
+        return ""
+
+    def _only(self, models: Iterable[str]) -> str:
+        first, *others = sorted(models)
+        if others:
+            raise CheckpointError(
+                f"{self._repository}: there are several models, so add a file's name to the id: "
+                + ", ".join([first, *others])
+            )
+        return first
