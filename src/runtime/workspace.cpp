@@ -1,6 +1,7 @@
 #include "runtime/workspace.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/fork.hpp"
 
@@ -25,7 +26,10 @@ std::shared_ptr<Workspace> WorkspacePool::take(engram_stream stream) {
 
 WorkspacePool::Lease::Lease(WorkspacePool& pool, const std::shared_ptr<const void>& owner,
                             Queue queue)
-    : pool_(pool), queue_(queue), captured_(pool.backend_.is_capturing(queue)) {
+    : pool_(pool),
+      queue_(queue),
+      captured_(pool.backend_.is_capturing(queue)),
+      generation_(fork_generation()) {
   if (captured_) {
     workspace_ = std::make_shared<Workspace>(pool.backend_);
     workspace_->owner = owner;
@@ -38,6 +42,12 @@ WorkspacePool::Lease::Lease(WorkspacePool& pool, const std::shared_ptr<const voi
 }
 
 WorkspacePool::Lease::~Lease() {
+  if (generation_ != fork_generation()) {
+    // A prefetch's thread may have been half-way through a change to it, so it is never used or
+    // freed again.
+    std::ignore = new (std::nothrow) std::shared_ptr(std::move(workspace_));
+    return;
+  }
   if (captured_) return;
   workspace_->lane->end(queue_);
   workspace_->last_stream = queue_.stream;

@@ -50,6 +50,7 @@ class WorkspacePool {
     WorkspacePool& pool_;
     Queue queue_;
     bool captured_;
+    uint32_t generation_;
     std::shared_ptr<Workspace> workspace_;
   };
 

@@ -12,3 +12,4 @@ engram_test(cpu engram_cpu engram_reference)
 engram_test(ops engram engram_ops GTest::gmock)
 
 engram_test(core engram_core)
+engram_test(api engram)
