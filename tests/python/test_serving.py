@@ -5,9 +5,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import assert_close
+from support import assert_close, qwen_model
 from support.graphs import Graph, idle_batch
 from support.script import MAX_ROLLBACK, MAX_SEQUENCES, MAX_TOKENS, SLOTS, write_script
+
+import flash_engram as fe
 
 STEPS = {"float32": 3000, "bfloat16": 300}
 
@@ -81,6 +83,13 @@ def play(script, layer, state, actions):
     assert_close(*map(np.concatenate, zip(*results, strict=True)))
 
 
+def play_in(place, script, layer):
+    state = layer.new_state(SLOTS, MAX_ROLLBACK)
+    actions = actions_of(layer, state)
+    placed = {name: functools.partial(place.call, action) for name, action in actions.items()}
+    play(script, layer, state, placed)
+
+
 def test_the_script_has_every_kind_of_step(scripts):
     kinds = Counter(step.error or step.action for step in scripts("float32"))
     assert len(kinds) == 11
@@ -89,11 +98,34 @@ def test_the_script_has_every_kind_of_step(scripts):
 
 @pytest.mark.parametrize("dtype", STEPS)
 def test_random_steps(place, load, scripts, dtype):
-    layer = load(place.device, dtype)
-    state = layer.new_state(SLOTS, MAX_ROLLBACK)
-    actions = actions_of(layer, state)
-    placed = {name: functools.partial(place.call, action) for name, action in actions.items()}
-    play(scripts(dtype), layer, state, placed)
+    play_in(place, scripts(dtype), load(place.device, dtype))
+
+
+@pytest.mark.parametrize("conv", [False, True], ids=["v4.1", "demo"])
+def test_random_steps_of_deepseeks_layers(place, rng, conv):
+    """Ids are mapped and a mask cuts the n-gram. V4.1 has no convolution; the demo has a bias."""
+    model = qwen_model(3, order=4)
+    model.token_map = rng.integers(0, 40, model.vocab_size, np.int32)
+    model.eos, model.fill = None, int(model.token_map[2])
+    weights = {"key_projection": model.key_weight, "value_projection": model.value_weight}
+    weights |= {"key_norm": model.key_norm, "query_norm": model.query_norm}
+    if conv:
+        bias = rng.standard_normal(model.channels + model.width, np.float32)
+        model.key_bias, model.value_bias = np.split(bias, [model.channels])
+        weights |= {"bias": bias, "conv": model.conv, "conv_norm": model.conv_norm}
+    else:
+        model.conv = None
+    layer = fe.Layer.from_arrays(
+        table=model.table,
+        multipliers=model.multipliers,
+        head_sizes=model.sizes,
+        token_map=model.token_map,
+        pad_id=2,
+        epsilon=model.epsilon,
+        device=place.device,
+        **{name: weight.astype(np.float32) for name, weight in weights.items()},
+    )
+    play_in(place, write_script(model, 300, 6), layer)
 
 
 @pytest.mark.devices("cuda")

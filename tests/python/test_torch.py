@@ -8,7 +8,7 @@ from support import assert_accurate, to_torch
 
 import flash_engram as fe
 
-pytestmark = pytest.mark.devices("cpu", "cuda")
+pytestmark = [pytest.mark.devices("cpu", "cuda"), pytest.mark.foreign]
 
 
 @pytest.fixture

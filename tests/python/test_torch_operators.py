@@ -6,7 +6,7 @@ from support import to_numpy, to_torch
 
 import flash_engram as fe
 
-pytestmark = pytest.mark.devices("cpu", "cuda")
+pytestmark = [pytest.mark.devices("cpu", "cuda"), pytest.mark.foreign]
 
 
 def floats(*shape, dtype="float32"):

@@ -12,7 +12,7 @@ from support import transformers_models as models
 
 import flash_engram as fe
 
-pytestmark = pytest.mark.devices("cpu", "cuda")
+pytestmark = [pytest.mark.devices("cpu", "cuda"), pytest.mark.foreign]
 
 PROMPTS = [[0, 0, 0, 0, 11, 12, 5, 14, 15], [21, 22, 23, 24, 25, 26, 27, 28, 5], [0] * 8 + [39]]
 TABLE = QWEN_PREFIX + "ple_embedding.ngram_embedding."
@@ -276,6 +276,26 @@ def test_quantized_table(torch, batch, device, rng, tmp_path, table):
     assert generate(ours, **batch) == generate(theirs.to(device), **batch)
 
 
+def test_a_converted_layer_and_a_qwen4_moe_model(torch, batch, device, tmp_path):
+    transformers = models.import_both()[1]
+    if not hasattr(transformers, "Qwen4MoeForCausalLM"):
+        pytest.skip("this release of transformers has no Qwen4-MoE")
+    config = transformers.Qwen4MoeTextConfig(**models.SMALL_TEXT_MODEL)
+    torch.manual_seed(0)
+    theirs = transformers.Qwen4MoeForCausalLM(config).eval()
+    models.randomize(*models.engram_layers(theirs))
+    theirs.save_pretrained(tmp_path / "model")
+    fe.convert(tmp_path / "model", tmp_path / "layer.safetensors", table_type="nvfp4")
+    ours = from_pretrained(
+        tmp_path / "model", device=device, engram={"path": tmp_path / "layer.safetensors"}
+    )
+    weight = theirs.model.layers[1].ple.ple_embedding.ngram_embedding.weight
+    rounded = ours.model.layers[1].engram.lookup(torch.arange(len(weight)))
+    assert 0.01 < (rounded - weight).norm() / weight.norm() < 0.2
+    weight.copy_(rounded)
+    assert generate(ours, **batch) == generate(theirs.to(device), **batch)
+
+
 def test_a_table_that_pytorch_could_never_hold(batch, device, tmp_path):
     """A sparse table of 256 GB, in files of their own as a real checkpoint has them."""
     models.text_model().save_pretrained(tmp_path)
@@ -298,7 +318,9 @@ def test_a_table_that_pytorch_could_never_hold(batch, device, tmp_path):
     assert ours(**batch).logits.isfinite().all()
 
 
-def test_model_without_the_layer(device, tmp_path):
+def test_no_model_or_one_without_the_layer(device, tmp_path):
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        from_pretrained(str(tmp_path / "nowhere"))
     models.import_both()[1].GPT2Config().save_pretrained(tmp_path)
     with pytest.raises(fe.CheckpointError, match="gpt2 model has no Engram layer"):
         from_pretrained(tmp_path, device=device)

@@ -1,6 +1,9 @@
 """A transformers model whose Engram layers are this library's."""
 
+import errno
 import functools
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,6 +17,7 @@ from ._transformers_layer import DecoderEngram
 
 __all__ = ["from_pretrained"]
 
+_REPOSITORY = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _HUB_OPTIONS = ("cache_dir", "local_files_only", "proxies", "revision", "subfolder", "token")
 
 
@@ -37,6 +41,8 @@ def from_pretrained(
             default a layer runs where its decoder does, in the model's dtype.
         options: All else goes to transformers' own `from_pretrained`.
     """
+    if not os.path.exists(path) and not (isinstance(path, str) and _REPOSITORY.fullmatch(path)):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
     hub = {name: options[name] for name in _HUB_OPTIONS if name in options}
     config = transformers.AutoConfig.from_pretrained(path, **hub)
     if not getattr(config.get_text_config(), "ple_layer_ids", None):
