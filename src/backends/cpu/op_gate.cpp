@@ -1,4 +1,6 @@
 // EngramGate. A stream's key and query are read once, and its outputs written straight after.
+#include <hwy/cache_control.h>
+
 #include "backends/cpu/operators.hpp"
 #include "backends/cpu/targets.hpp"
 #include "core/threads.hpp"
@@ -15,11 +17,54 @@ namespace {
 
 constexpr int64_t kGrainElements = 16384;
 
+/// Writes an output, past the caches if it is too large for them.
+///
+/// An ordinary store first reads its line from memory. A streaming one does not, but leaves nothing
+/// in the cache. Each task has its own writer, whose end makes the stores visible to other threads.
+template <class T>
+class OutputWriter {
+ public:
+  explicit OutputWriter(int64_t elements_in_all)
+      : streaming_(elements_in_all * int64_t{sizeof(T)} > kCachedBytes) {}
+  OutputWriter(const OutputWriter&) = delete;
+  OutputWriter& operator=(const OutputWriter&) = delete;
+  ~OutputWriter() {
+    if (streaming_) hwy::FlushStream();
+  }
+
+  /// Stores compute(i, count) for each vector of `size` elements. Only whole lines are streamed.
+  template <class Compute>
+  HWY_INLINE void write(T* out, int64_t size, const Compute& compute) const {
+    constexpr int64_t kLine = kCacheLine / sizeof(T);
+    const auto to_line =
+        static_cast<int64_t>(-reinterpret_cast<uintptr_t>(out) % kCacheLine / sizeof(T));
+    const int64_t first = streaming_ ? std::min(size, to_line) : size;
+    const int64_t end = first + (size - first) / kLine * kLine;
+    const auto store_between = [&](int64_t begin, int64_t stop) HWY_ATTR {
+      for_each_vector(stop - begin, [&](int64_t i, auto count) HWY_ATTR {
+        store_floats<T>(compute(begin + i, count), out, begin + i, count);
+      });
+    };
+    store_between(0, first);
+    for (int64_t i = first; i < end; i += kLanes) {
+      hn::Stream(to_lanes<T>(compute(i, Whole{})), kLanesOf<LaneOf<T>>,
+                 reinterpret_cast<LaneOf<T>*>(out + i));
+    }
+    store_between(end, size);
+  }
+
+ private:
+  static constexpr int64_t kCachedBytes = 32 << 20;
+
+  bool streaming_;
+};
+
 /// Rows `begin` to `end` of the [tokens * streams, width] that the key is.
 template <class T>
 HWY_FLATTEN void gate_rows(const GateOp& op, int64_t begin, int64_t end) {
   const int64_t width = op.width;
   const auto row_of = [width](Address array, int64_t row) { return array.as<T>() + row * width; };
+  const OutputWriter<T> writer(op.tokens * op.streams * width);
   float value_squares = 0;
   for (int64_t row = begin; row < end; ++row) {
     const int64_t stream = row % op.streams;
@@ -32,22 +77,15 @@ HWY_FLATTEN void gate_rows(const GateOp& op, int64_t begin, int64_t end) {
     const float gate = gate_of(sums, static_cast<float>(width), op.epsilon);
 
     const T* value = row_of(op.value, row / op.streams);
-    T* output = row_of(op.output, row);
-    const auto write_output = [&](int64_t i, auto count) HWY_ATTR {
-      store_floats<T>(load_floats<T>(value, i, count) * splat(gate), output, i, count);
-    };
-    if (!op.normed) {
-      for_each_vector(width, write_output);
-      continue;
-    }
+    writer.write(row_of(op.output, row), width, [&](int64_t i, auto count) HWY_ATTR {
+      return load_floats<T>(value, i, count) * splat(gate);
+    });
+    if (!op.normed) continue;
     if (row == begin || stream == 0) value_squares = sum_squares<T>(value, width);
     const float scale = norm_scale_of(gate, value_squares, static_cast<float>(width), op.epsilon);
     const T* conv_scale = row_of(op.conv_scale, stream);
-    T* normed = row_of(op.normed, row);
-    for_each_vector(width, [&](int64_t i, auto count) HWY_ATTR {
-      const Floats scaled = load_floats<T>(value, i, count) * splat(scale);
-      write_output(i, count);
-      store_floats<T>(scaled * load_floats<T>(conv_scale, i, count), normed, i, count);
+    writer.write(row_of(op.normed, row), width, [&](int64_t i, auto count) HWY_ATTR {
+      return load_floats<T>(value, i, count) * splat(scale) * load_floats<T>(conv_scale, i, count);
     });
   }
 }

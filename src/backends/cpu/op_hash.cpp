@@ -59,25 +59,27 @@ struct NGrams {
   std::array<double, kRunTokens> lows;
 };
 
-/// Takes each n-gram one token further back, as OpNGram::extend does. That handles segments and
-/// the past; all other tokens take a loop that the compiler vectorises.
+/// Takes the n-grams of a sequence's tokens in a run one token further back, as OpNGram::extend
+/// does. That handles segments and the past; all other tokens take a loop that the compiler
+/// vectorises.
 template <class Id>
-void extend(const HashOp& op, const Span& s, int64_t position, int64_t tokens, int32_t order,
+void extend(const HashOp& op, const Span& s, int64_t run_begin, int64_t tokens, int32_t order,
             NGrams& ngrams) {
-  const int64_t special = op.segments ? tokens : clamp(order - position, 0, tokens);
-  for (int64_t t = 0; t < special; ++t) {
+  const int64_t start = s.begin - run_begin;  // negative if the sequence began before the run
+  const int64_t end = std::min(tokens, start + s.length);
+  int64_t t = std::max<int64_t>(start, 0);
+  for (; t < end && (op.segments || t - start < order); ++t) {
     OpNGram ngram{ngrams.mixes[t], order, ngrams.cuts[t] != 0};
-    ngram.extend(op, s, position + t);
+    ngram.extend(op, s, t - start);
     ngrams.mixes[t] = ngram.mix;
     ngrams.cuts[t] = ngram.cut ? 1 : 0;
   }
   const Id* ids = op.ids.data.as<Id>();
-  const int64_t first = s.begin + position - order;
   const int64_t eos_cuts = op.reset_on_eos && order > 0 ? 1 : 0;
   const int64_t fill = op.fill();
   const auto multiplier = static_cast<Id>(op.multipliers[order]);
-  for (int64_t t = special; t < tokens; ++t) {
-    const int64_t id = ids[first + t];
+  for (; t < end; ++t) {
+    const int64_t id = ids[run_begin + t - order];
     const int64_t cut = ngrams.cuts[t] |= id == fill ? eos_cuts : 0;
     ngrams.mixes[t] = mix_token(static_cast<Id>(ngrams.mixes[t]),
                                 static_cast<Id>(cut != 0 ? fill : id), multiplier);
@@ -128,17 +130,19 @@ void write_ids(const Heads& heads, const NGrams& ngrams, int64_t tokens, Id* out
   }
 }
 
-/// Up to kRunTokens tokens of one sequence.
+/// Up to kRunTokens consecutive tokens, of any sequences.
 template <class Id>
-HWY_FLATTEN void hash_run(const HashOp& op, const Heads* heads, Span s, int64_t position,
-                          int64_t tokens) {
+HWY_FLATTEN void hash_run(const HashOp& op, const Heads* heads, int64_t begin, int64_t tokens) {
+  const int64_t first = op.spans.holding(begin).index;
+  const int64_t last = op.spans.holding(begin + tokens - 1).index;
   NGrams ngrams;
-  std::fill_n(ngrams.mixes.begin(), tokens, 0);
-  std::fill_n(ngrams.cuts.begin(), tokens, 0);
-  extend<Id>(op, s, position, tokens, 0, ngrams);
-  Id* out = op.hash_ids.as<Id>() + (s.begin + position) * op.heads();
-  for (int32_t order = 1; order < op.order; ++order) {
-    extend<Id>(op, s, position, tokens, order, ngrams);
+  ngrams.mixes = ngrams.cuts = {};
+  Id* out = op.hash_ids.as<Id>() + begin * op.heads();
+  for (int32_t order = 0; order < op.order; ++order) {
+    for (int64_t b = first; b <= last; ++b) {
+      extend<Id>(op, op.spans.at(b), begin, tokens, order, ngrams);
+    }
+    if (order == 0) continue;
     split(ngrams, tokens);
     for (int32_t h = 0; h < op.heads_per_order; h += kHeadLanes, ++heads) {
       write_ids(*heads, ngrams, tokens, out, op.heads());
@@ -156,13 +160,8 @@ void hash(const HashOp& op, Scratch& scratch, int threads) {
   }
   const auto run = op.id_bytes == 8 ? &hash_run<int64_t> : &hash_run<int32_t>;
   parallel_ranges(threads, op.spans.tokens, 512, [&](int64_t token, int64_t end) {
-    for (int64_t b = op.spans.holding(token).index; token < end; ++b) {
-      const Span s = op.spans.at(b);
-      const int64_t stop = std::min(end, s.begin + s.length);
-      for (; token < stop; token = std::min(stop, token + kRunTokens)) {
-        run(op, heads, s, token - s.begin, std::min(kRunTokens, stop - token));
-      }
-    }
+    for (; token < end; token += kRunTokens)
+      run(op, heads, token, std::min(kRunTokens, end - token));
   });
   parallel_ranges(threads, op.spans.sequences, 2048, [&](int64_t begin, int64_t end) {
     for (int64_t b = begin; b < end; ++b) write_hash_state(op, op.spans.at(b));

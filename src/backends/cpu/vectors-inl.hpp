@@ -115,15 +115,24 @@ HWY_INLINE Floats load_floats(const void* array, int64_t i, int64_t count) {
   return load_floats<T>(copy, 0);
 }
 
+/// The type of a lane that holds an element of T.
+template <class T>
+using LaneOf = std::conditional_t<std::is_same_v<T, float>, float, uint16_t>;
+
+template <class T>
+HWY_INLINE LanesOf<LaneOf<T>> to_lanes(Floats v) {
+  if constexpr (std::is_same_v<T, Bf16>) {
+    return to_bfloat16_bits(v);
+  } else if constexpr (std::is_same_v<T, F16>) {
+    return to_float16_bits(v);
+  } else {
+    return v;
+  }
+}
+
 template <class T>
 HWY_INLINE void store_floats(Floats v, void* array, int64_t i, Whole /*count*/ = {}) {
-  if constexpr (std::is_same_v<T, Bf16>) {
-    hn::StoreU(to_bfloat16_bits(v), kLanesOf<uint16_t>, static_cast<uint16_t*>(array) + i);
-  } else if constexpr (std::is_same_v<T, F16>) {
-    hn::StoreU(to_float16_bits(v), kLanesOf<uint16_t>, static_cast<uint16_t*>(array) + i);
-  } else {
-    hn::StoreU(v, kFloats, static_cast<float*>(array) + i);
-  }
+  hn::StoreU(to_lanes<T>(v), kLanesOf<LaneOf<T>>, static_cast<LaneOf<T>*>(array) + i);
 }
 
 template <class T>

@@ -193,6 +193,26 @@ TEST_P(Operator, ConvAgreesInEveryLayoutWithItsStateInPlace) {
   }
 }
 
+// Past 32 MiB, whole cache lines are stored in another way than the ends of a row. A key of zero
+// makes every gate a half.
+TEST_P(Operator, AnOutputTooLargeForTheCacheIsWhole) {
+  GateOp op{33, 256, 1001, DType::kF32, 1};
+  const Guarded zeros(bytes_of(op.dtype, op.tokens * op.streams * op.width));
+  const Guarded value = normal_array(op.dtype, op.tokens * op.width);
+  const Guarded output(zeros.size());
+  op.key = op.query = op.key_scale = op.query_scale = zeros.address();
+  op.value = value.address();
+  op.output = output.address();
+  cpu_->new_operators()->gate(op, kQueue);
+  std::vector<float> halves = value.floats(op.dtype);
+  for (float& x : halves) x /= 2;
+  const int64_t row_bytes = bytes_of(op.dtype, op.width);
+  for (int64_t row = 0; row < op.tokens * op.streams; ++row) {
+    const float* expected = &halves[row / op.streams * op.width];
+    ASSERT_EQ(memcmp(output.data() + row * row_bytes, expected, row_bytes), 0) << row;
+  }
+}
+
 TEST_P(Operator, SiluIsRightFromTinyToHugeInputs) {
   std::vector<float> inputs = {0.0F, NAN, INFINITY};
   for (int exponent = -100; exponent < 128; ++exponent) {
