@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/op_conv.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/vectors-inl.hpp"
+#include "backends/cpu/silu-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace engram::cpu::HWY_NAMESPACE {
@@ -120,14 +120,17 @@ class Slab {
     const Strided<T> output = in_tokens(op_.output, s, position);
     T* out = output.stride == 1 ? output.data : copies + kernel * size;
     const T* bias = op_.bias ? op_.bias.as<T>() + first_ : nullptr;
-    const bool silu = op_.silu;
-    for_each_vector(size, [&](int64_t i, auto count) HWY_ATTR {
+    const auto convolve = [&](int64_t i, auto count) HWY_ATTR {
       Floats sum = bias != nullptr ? load_floats<T>(bias, i, count) : hn::Zero(kFloats);
       for (int64_t j = 0; j < kernel; ++j) {
         sum = hn::MulAdd(load_floats<T>(taps, j * size + i, count),
                          load_floats<T>(inputs[j], i, count), sum);
       }
-      store_floats<T>(silu ? silu_of(sum) : sum, out, i, count);
+      prefetch_line(out + i);
+      return sum;
+    };
+    for_each_activated(size, op_.silu, convolve, [&](int64_t i, auto count, Floats y) HWY_ATTR {
+      store_floats<T>(y, out, i, count);
     });
     if (output.stride != 1) copy<T>(output, {out, 1}, size);
   }
@@ -143,13 +146,18 @@ HWY_FLATTEN void convolve_along_time(const ConvOp op, int64_t channel, int64_t a
   const T* weights = op.weight.as<T>() + channel * op.kernel;
   const T* oldest = op.input.as<T>() + at - op.history();
   const Floats bias = splat(op.bias ? to_float(op.bias.as<T>()[channel]) : 0.0F);
-  for_each_vector(size, [&](int64_t i, auto count) HWY_ATTR {
+  T* out = op.output.as<T>() + at;
+  const auto convolve = [&](int64_t i, auto count) HWY_ATTR {
     Floats sum = bias;
     for (int64_t j = 0; j < op.kernel; ++j) {
       sum = hn::MulAdd(splat_element(weights[j]),
                        load_floats<T>(oldest, i + j * op.dilation, count), sum);
     }
-    store_floats<T>(op.silu ? silu_of(sum) : sum, op.output.as<T>() + at, i, count);
+    prefetch_line(out + i);
+    return sum;
+  };
+  for_each_activated(size, op.silu, convolve, [&](int64_t i, auto count, Floats y) HWY_ATTR {
+    store_floats<T>(y, out, i, count);
   });
 }
 

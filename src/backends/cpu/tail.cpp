@@ -1,13 +1,13 @@
 #include "backends/cpu/tail.hpp"
 
-#include <algorithm>
-
+#include "backends/cpu/prefetch.hpp"
 #include "backends/cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/tail.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/silu-inl.hpp"
 #include "backends/cpu/sums-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,16 +25,22 @@ HWY_FLATTEN GateSums key_sums(const float* key, const void* query, const float* 
 /// By value, so that the compiler knows that a store changes none of the arguments.
 template <class T>
 HWY_INLINE void add_memory_with(const MemoryArgs a, int32_t tap_count, const TapInput* inputs) {
-  for_each_vector(a.width, [&](int64_t i, auto count) HWY_ATTR {
-    Floats conv = hn::Zero(kFloats);
+  const auto convolve = [&](int64_t i, auto count) HWY_ATTR {
+    Floats sum = hn::Zero(kFloats);
     for (int32_t j = 0; j < tap_count; ++j) {
       const Floats input = load_floats<T>(inputs[j].value, i, count) * splat(inputs[j].scale);
-      conv = hn::MulAdd(input, load_floats<float>(a.taps, j * a.tap_stride + i, count), conv);
+      sum = hn::MulAdd(input, load_floats<float>(a.taps, j * a.tap_stride + i, count), sum);
     }
-    const Floats memory = hn::MulAdd(splat(a.gate), load_floats<T>(a.value, i, count),
-                                     tap_count > 0 ? silu_of(conv) : conv);
+    // These arrive during the arithmetic, for the last step.
+    prefetch_line(static_cast<const T*>(a.hidden) + i);
+    prefetch_line(static_cast<const T*>(a.out) + i);
+    return sum;
+  };
+  const auto add = [&](int64_t i, auto count, Floats convolved) HWY_ATTR {
+    const Floats memory = hn::MulAdd(splat(a.gate), load_floats<T>(a.value, i, count), convolved);
     store_floats<T>(load_floats<T>(a.hidden, i, count) + memory, a.out, i, count);
-  });
+  };
+  for_each_activated(a.width, tap_count > 0, convolve, add);
 }
 
 template <class T>

@@ -151,23 +151,6 @@ HWY_INLINE void for_each_vector(int64_t size, const Body& body) {
   if (i < size) body(i, size - i);
 }
 
-/// x / (1 + e^-x), within a few units in the last place of e^-x's argument.
-HWY_INLINE Floats silu_of(Floats x) {
-  // e^-x = 2^n * 2^f, with n whole and f within a half of zero. At n = 128 the power is infinite.
-  const Floats t = hn::Min(hn::Max(x * splat(-1.44269504F), splat(-126.0F)), splat(128.0F));
-  const Floats rounder = splat(12582912.0F + 127.0F);  // leaves n + 127 in the lowest bits
-  const Floats biased = t + rounder;
-  const Floats f = t - (biased - rounder);
-  const Floats power =
-      hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kLanesOf<uint32_t>, biased)));
-  Floats p = hn::MulAdd(f, splat(1.32647272e-3F), splat(9.67151263e-3F));
-  p = hn::MulAdd(f, p, splat(5.55073374e-2F));
-  p = hn::MulAdd(f, p, splat(2.40222421e-1F));
-  p = hn::MulAdd(f, p, splat(6.93146978e-1F));
-  p = hn::MulAdd(f, p, splat(1.0F));
-  return x / hn::MulAdd(p, power, splat(1.0F));
-}
-
 }  // namespace engram::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
