@@ -49,9 +49,10 @@ Encoding encoding_of(const MatrixParts& parts, int bits) {
 int64_t block_size(int64_t length, int64_t count, int64_t stated) {
   if (count < 1 || count > length) return count == length ? 1 : 0;
   if (stated > 0 && count < length && ceil_div(length, stated) == count) return stated;
-  if (length % count == 0) return length / count;
+  // Quantizers use powers of two, and at most one of those fits two or more blocks.
   const auto power = static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(length, count)));
-  return ceil_div(length, power) == count ? power : 0;
+  if (count > 1 && ceil_div(length, power) == count) return power;
+  return length % count == 0 ? length / count : 0;
 }
 
 DType scale_type_of(const StoredTensor& scales, const RowFormat& format) {

@@ -1,0 +1,74 @@
+// Cuts an input into a checkpoint's files and opens them. Anything but a refusal, or a layer whose
+// bytes are all there, is a finding.
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "checkpoint/checkpoint.hpp"
+#include "core/error.hpp"
+
+extern const char* const kFuzzedFiles;  // names, with spaces between them
+
+namespace {
+
+using namespace engram;
+
+constexpr std::string_view kSeparator = "\n--next file--\n";
+
+struct Folder {
+  std::filesystem::path path =
+      std::filesystem::temp_directory_path() / fmt::format("engram-fuzz-{}", getpid());
+
+  Folder() { std::filesystem::create_directory(path); }
+  ~Folder() { std::filesystem::remove_all(path); }
+
+  /// A file without contents is left out.
+  void fill(std::string_view input) const {
+    std::istringstream names(kFuzzedFiles);
+    for (std::string name; names >> name;) {
+      const std::string_view contents = input.substr(0, input.find(kSeparator));
+      input.remove_prefix(std::min(input.size(), contents.size() + kSeparator.size()));
+      std::filesystem::remove(path / name);
+      if (!contents.empty()) std::ofstream(path / name, std::ios::binary) << contents;
+    }
+  }
+};
+
+/// The sanitizer cannot see a read past the end of a mapped file, so that is checked here.
+void check_row(const StoredMatrix& matrix, int64_t index) {
+  const RowBytes row = matrix.row(index);
+  for (int p = 0; p < kPlanes; ++p) {
+    const File* file = matrix.shards.at(matrix.locate(index).shard)[p].file.get();
+    if (file == nullptr) continue;
+    const int64_t offset = row.plane[p] - file->mapping();
+    if (offset < 0 || offset + plane_bytes(matrix.format, p) > file->size()) std::abort();
+  }
+  std::vector<float> values(matrix.format.width);
+  decode_row(matrix.format, row, DType::kF32, values.data());
+}
+
+void check_matrix(const StoredMatrix& matrix) {
+  for (int64_t first = 0; first < matrix.rows; first += matrix.locate(first).rows_left) {
+    check_row(matrix, first);
+    check_row(matrix, first + matrix.locate(first).rows_left - 1);
+  }
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static const Folder folder;
+  folder.fill({reinterpret_cast<const char*>(data), size});
+  try {
+    const LayerDescription layer = read_checkpoint({folder.path});
+    check_matrix(layer.table);
+    for (const StoredMatrix& part : layer.projection) check_matrix(part);
+  } catch (const Error& error) {
+    if (error.status() != ENGRAM_ERROR_CHECKPOINT && error.status() != ENGRAM_ERROR_VALUE) throw;
+  }
+  return 0;
+}

@@ -1,0 +1,71 @@
+"""Writes tiny valid checkpoints as the fuzzers' first inputs: python tests/fuzz/seeds.py FOLDER"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
+
+from support import qwen_model
+from support.containers import gguf_blocks, onnx_export, write_gguf, write_onnx
+from support.deepseek import byte_level_tokenizer, write_deepseek
+from support.formats import quantize_onnx_projection, write_format
+
+import flash_engram as fe
+
+TINY = {"width": 1, "streams": 2, "order": 2, "heads_per_order": 1, "head_size": 3, "vocab_size": 8}
+
+
+def safetensors_seeds(folder):
+    for name in ("bf16", "fp8", "nvfp4", "mlx-mxfp8", "affine3-32-float16", "Q5_1"):
+        write_format(folder / name, name, 32, **TINY)
+        if name != "Q5_1":
+            yield folder / name / "config.json", None, folder / name / "model.safetensors"
+        fe.convert(folder / name, folder / "converted", overwrite=True)
+        yield None, None, folder / "converted"
+    small = {"hidden_size": 16, "hc_mult": 1, "engram_n_heads": 1, "engram_head_dim": 32}
+    small |= {"engram_layer_ids": [1], "engram_max_ngram_size": 2, "engram_vocab_size": 2}
+    write_deepseek(folder, byte_level_tokenizer([" Thé", "\n "]), **small)
+    index = folder / "model.safetensors.index.json"
+    index.write_text(index.read_text().replace("layer1", "weights"))
+    yield folder / "config.json", index, folder / "layer1.safetensors", folder / "tokenizer.json"
+
+
+def gguf_seeds(folder):
+    rng = np.random.default_rng(0)
+    model = qwen_model(row_width=256, **TINY)
+    for table, key, value in (("IQ4_NL", "Q4_K", "Q6_K"), ("MXFP4", "TQ1_0", "NVFP4")):
+        kinds = {"table": (table, 8), "key": (key, 2), "value": (value, 1)}
+        blocks = {k: (t, gguf_blocks(t, (rows, 256), rng)[0]) for k, (t, rows) in kinds.items()}
+        yield (write_gguf(folder / "whole.gguf", model, blocks),)
+        write_gguf(folder / "m.gguf", model, blocks, split_max_tensors=4)
+        yield sorted(folder.glob("m-*.gguf"))
+
+
+def onnx_seeds(folder):
+    for quantized in (False, True):
+        proto = onnx_export(qwen_model(**TINY), "float16")
+        if quantized:
+            quantize_onnx_projection(proto, "key_weight", 4, True, np.random.default_rng(0))
+        onnx.save(proto, folder / "whole.onnx")
+        yield (folder / "whole.onnx",)
+        parts = write_onnx(folder / str(quantized), proto, divided=True)
+        onnx.save(onnx.load(parts / "model.onnx"), parts / "inline.onnx")
+        yield parts / "inline.onnx", parts / "engram.onnx", parts / "engram.onnx.data"
+
+
+def main(corpus):
+    for seeds in (safetensors_seeds, gguf_seeds, onnx_seeds):
+        target = Path(corpus, seeds.__name__.removesuffix("_seeds"))
+        target.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            for number, files in enumerate(seeds(Path(scratch))):
+                contents = (file.read_bytes() if file else b"" for file in files)
+                (target / f"seed{number}").write_bytes(b"\n--next file--\n".join(contents))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,117 @@
+"""Qwen layers as llama.cpp's converter and onnxruntime-genai write them, by `gguf` and `onnx`."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+
+from .exported_graph import exported_graph
+
+
+def gguf_blocks(name, shape, rng, spread=1.0):
+    """Random blocks of a GGUF type as (rows, bytes), and their values by `gguf`'s decoder.
+
+    Random bytes reach every bit of a format. Blocks whose scales are out of hand are drawn again.
+    """
+    import gguf
+
+    kind = gguf.GGMLQuantizationType[name]
+    size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    count = shape[0] * shape[1] // size
+    if size == 1:
+        dtype = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}[name]
+        blocks = (spread * rng.standard_normal(shape)).astype(dtype).view(np.uint8)
+    else:
+        blocks = np.empty((0, block_bytes), np.uint8)
+        while len(blocks) < min(count, 64):
+            drawn = rng.integers(0, 256, (1024, block_bytes), np.uint8)
+            if name == "NVFP4":
+                drawn[:, :4] &= 0x1F
+            with np.errstate(all="ignore"):
+                peak = np.abs(gguf.dequantize(drawn, kind)).max(-1)
+            blocks = np.concatenate([blocks, drawn[(peak < 8 * spread) & (peak > spread / 64)]])
+        blocks = blocks[rng.integers(0, len(blocks), count)]
+    blocks = blocks.reshape(shape[0], -1)
+    return blocks, gguf.dequantize(blocks, kind).reshape(shape)
+
+
+def write_gguf(path, model, blocks=None, architecture="qwen4exp", **options):
+    """`blocks` maps "table", "key" or "value" to a type's name and its bytes; the rest is F32."""
+    import gguf
+
+    writer = gguf.GGUFWriter(path, architecture, **options)
+    for key, value in {
+        "embedding_length": model.width,
+        "embedding_length_per_layer_input": model.table.shape[1],
+        "hyper_connection.count": model.streams,
+        "ple.ngram_size": model.order,
+        "ple.heads_per_ngram": model.heads // (model.order - 1),
+        "ple.conv_kernel": model.conv.shape[1],
+        "ple.eos_token_id": model.eos,
+    }.items():
+        writer.add_uint32(f"{architecture}.{key}", value)
+    writer.add_array(f"{architecture}.ple.layers", [1])
+    writer.add_layer_norm_rms_eps(model.epsilon)
+    writer.add_token_list([str(token) for token in range(model.vocab_size)])
+    writer.add_array("test.nested", [[1.5, 2.5], [3.5]])
+    kinds = gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.UINT64
+    for key, values in {
+        "layer_multipliers": model.multipliers,
+        "head_offsets": model.offsets,
+        "head_vocab_sizes": model.sizes,
+    }.items():
+        writer.add_key_value(f"{architecture}.ple.{key}", values.tolist(), *kinds)
+    for part, values in {
+        "table": model.table,
+        "key": model.key_weight,
+        "value": model.value_weight,
+        "norm_key": model.key_norm.ravel(),
+        "norm_query": model.query_norm.ravel(),
+        "norm_conv": model.conv_norm.ravel(),
+        "conv1d": model.conv,
+    }.items():
+        name = "per_layer_token_embd.weight" if part == "table" else f"blk.1.ple_{part}.weight"
+        if part in (blocks or {}):
+            kind, stored = blocks[part]
+            writer.add_tensor(name, stored, raw_dtype=gguf.GGMLQuantizationType[kind])
+        else:
+            writer.add_tensor(name, values.astype(np.float32))
+    writer.add_tensor("output_norm.weight", np.ones(model.width, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def onnx_export(model, dtype="float32"):
+    """The exported graph in one model, with the export's name for the norm that tells the layer."""
+    proto = exported_graph(model, dtype)
+    name = "model.layers.1.ple.key_norm_scale"
+    next(tensor for tensor in proto.graph.initializer if tensor.name == "key_norm").name = name
+    next(node for node in proto.graph.node if node.op_type == "EngramGate").input[3] = name
+    return proto
+
+
+def write_onnx(folder, proto, vocab_size=None, divided=False):
+    """Writes engram.onnx with external data. `divided` moves all but the hash and the table to
+    model.onnx, as the export does."""
+    import onnx
+
+    def part(nodes):
+        used = {name for node in nodes for name in node.input}
+        weights = [tensor for tensor in proto.graph.initializer if tensor.name in used]
+        return onnx.helper.make_model(onnx.helper.make_graph(nodes, "part", [], [], weights))
+
+    folder.mkdir(parents=True, exist_ok=True)
+    nodes = list(proto.graph.node)
+    parts = (
+        {"engram.onnx": nodes[:3], "model.onnx": nodes[3:]} if divided else {"engram.onnx": nodes}
+    )
+    for name, held in parts.items():
+        external = {"save_as_external_data": True, "location": f"{name}.data", "size_threshold": 0}
+        onnx.save(part(held), folder / name, **external)
+    if vocab_size:
+        config = {"model": {"vocab_size": vocab_size, "decoder": {"filename": "model.onnx"}}}
+        (folder / "genai_config.json").write_text(json.dumps(config))
+    return folder

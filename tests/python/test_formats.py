@@ -1,0 +1,139 @@
+"""Every storage format on every device, against decoders that are not the library's."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pytest
+from support import DTYPES, QWEN_PREFIX, assert_accurate, qwen_config, qwen_model, qwen_tensors
+from support.containers import gguf_blocks, write_gguf
+from support.deepseek import fp8_blocks
+from support.formats import (
+    GGUF_TABLES,
+    TABLE,
+    dense_tensors,
+    random_matrix,
+    write_checkpoint,
+    write_format,
+)
+
+import flash_engram as fe
+
+# The format's name in the tests, the row width, and its name in the library.
+TABLES = [
+    *((name, 160, name) for name in ("f32", "f16", "bf16", "fp8", "mxfp8", "nvfp4", "mxfp4")),
+    *((name, 42, name) for name in ("bf16", "fp8", "mxfp8", "nvfp4", "mxfp4")),  # a short group
+    *((f"mlx-{name}", 64, name) for name in ("mxfp8", "nvfp4", "mxfp4")),
+    *((f"affine{bits}-32-bfloat16", 160, f"affine{bits}") for bits in (1, 2, 3, 4, 5, 6, 8)),
+    *((f"affine{bits}-64-float16", 192, f"affine{bits}") for bits in (2, 3, 4, 5, 6, 8)),
+    *((f"affine{bits}-128-float32", 256, f"affine{bits}") for bits in (2, 3, 4, 5, 6, 8)),
+    *((name, 160, name.lower()) for name in GGUF_TABLES),
+]
+GGUF_PROJECTIONS = (
+    *GGUF_TABLES,
+    *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "TQ1_0", "TQ2_0", "NVFP4"),
+)
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    @functools.cache
+    def write(name, width):
+        folder = tmp_path_factory.mktemp("format")
+        return folder, write_format(folder, name, width, head_size=23)
+
+    return write
+
+
+def assert_runs(layer, model, rng):
+    ids, hidden = model.inputs(rng, (2, 19), layer.dtype)
+    assert_accurate(layer(ids, hidden), model, ids, hidden)
+
+
+@pytest.mark.parametrize(("name", "width", "known_as"), TABLES)
+def test_table(device, written, rng, name, width, known_as):
+    folder, model = written(name, width)
+    # Each format meets float32, where nothing is rounded, and one of the 16-bit types.
+    for dtype in ("float32", DTYPES[1 + TABLES.index((name, width, known_as)) % 2]):
+        layer = fe.Layer.load(folder, device=device, dtype=dtype)
+        assert layer.table_format == known_as
+        ids = rng.permutation(len(model.table))
+        np.testing.assert_array_equal(layer.lookup(ids), model.table[ids].astype(dtype))
+        assert_runs(layer, model, rng)
+
+
+@pytest.mark.parametrize("name", GGUF_PROJECTIONS)
+def test_gguf_projection(tmp_path, rng, name):
+    model = qwen_model(row_width=128, width=8, head_size=5)
+    key, key_values = gguf_blocks(name, model.key_weight.shape, rng, 0.05)
+    value, value_values = gguf_blocks(name, model.value_weight.shape, rng, 0.05)
+    write_gguf(tmp_path / "model.gguf", model, {"key": (name, key), "value": (name, value)})
+    model = dataclasses.replace(model, key_weight=key_values, value_weight=value_values)
+    assert_runs(fe.Layer.load(tmp_path, dtype="float32"), model, rng)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("fp8", "nvfp4"), ("affine4-64-bfloat16", "bf16"), ("mlx-mxfp4", "mxfp8")]
+)
+def test_projections_of_two_formats(device, tmp_path, rng, key, value):
+    model = qwen_model()
+    tensors, values = qwen_tensors(model), {}
+    for part, name in {"key": key, "value": value}.items():
+        shape = getattr(model, f"{part}_weight").shape
+        planes, shared, values[f"{part}_weight"] = random_matrix(name, shape, rng, 0.1)
+        tensors |= {f"{QWEN_PREFIX}{part}_proj.{k}": v for k, v in (planes | shared).items()}
+    write_checkpoint(tmp_path, qwen_config(model), tensors)
+    layer = fe.Layer.load(tmp_path, device=device, dtype="float32")
+    assert_runs(layer, dataclasses.replace(model, **values), rng)
+
+
+@pytest.mark.parametrize(("block", "stated"), [(128, False), (96, True)])
+def test_fp8_projection_whose_last_blocks_are_short(device, tmp_path, rng, block, stated):
+    """Two scales for 160 columns are blocks of 128, unless the config says otherwise."""
+    model = qwen_model(width=40, row_width=40)
+    codes, scales, values = fp8_blocks((160, 160), (block, block), rng, -9)
+    factors = np.float32([[1, 8], [2, 4]]) / 3
+    values = values * factors.repeat(block, 0).repeat(block, 1)[:160, :160]
+    stem = QWEN_PREFIX + "key_proj.weight"
+    tensors = qwen_tensors(model) | {stem: codes, stem + "_scale_inv": scales * factors}
+    config = qwen_config(model)
+    if stated:
+        config["quantization_config"] = {"weight_block_size": [block, block]}
+    layer = fe.Layer.load(write_checkpoint(tmp_path, config, tensors), device=device)
+    assert_runs(layer, dataclasses.replace(model, key_weight=values), rng)
+
+
+def test_nvfp4_with_the_inverse_scale_of_compressed_tensors(tmp_path, model, rng):
+    planes, shared, values = random_matrix("nvfp4", model.table.shape, rng)
+    tensors = {
+        f"{TABLE}.weight_packed": planes["weight"],
+        f"{TABLE}.weight_scale": planes["weight_scale"],
+        f"{TABLE}.weight_global_scale": 1 / shared["weight_scale_2"],
+    }
+    write_checkpoint(tmp_path, qwen_config(model), dense_tensors(model) | tensors)
+    found = fe.Layer.load(tmp_path).lookup(np.arange(len(values)))
+    np.testing.assert_allclose(found, values, rtol=2**-22)
+
+
+@pytest.mark.parametrize(
+    ("mode", "bits", "group"),
+    [("affine", bits, group) for bits in (2, 3, 4, 5, 6, 8) for group in (32, 64, 128)]
+    + [("mxfp4", 4, 32), ("nvfp4", 4, 16), ("mxfp8", 8, 32)],
+)
+@pytest.mark.foreign
+def test_what_mlx_itself_writes(tmp_path, mode, bits, group):
+    mx = pytest.importorskip("mlx.core")
+    model = qwen_model(row_width=128, head_size=5)
+    how = {"group_size": group, "bits": bits, "mode": mode}
+    planes = mx.quantize(mx.array(model.table), **how)
+    tensors = {name: mx.array(tensor) for name, tensor in dense_tensors(model).items()}
+    names = [f"{TABLE}.shards.0.{suffix}" for suffix in ("weight", "scales", "biases")]
+    write_checkpoint(tmp_path, qwen_config(model), {})
+    mx.save_safetensors(
+        tmp_path / "model.safetensors", tensors | dict(zip(names, planes, strict=False))
+    )
+    expected = np.array(mx.dequantize(*planes, **how, dtype=mx.float32))
+    # MLX may round the product before it adds the bias.
+    step = np.spacing(2 * np.abs(expected).max()) if mode == "affine" else 0
+    found = fe.Layer.load(tmp_path).lookup(np.arange(len(expected)))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=step)
