@@ -23,7 +23,7 @@ Array read_ids(const std::string& argument) {
   if (argument.find_first_not_of("0123456789[]-,; \t\r\n") != std::string::npos) {
     refuse("--ids: '{:.200}' is neither a file nor a list of integers", argument);
   }
-  return parse_named("--ids", argument, parse_ids);
+  return parse_named("--ids", std::string(argument), parse_ids);
 }
 
 Array parse_hidden(std::string contents) {

@@ -61,6 +61,11 @@ std::string as_utf8(std::string text) {
   return escaped;
 }
 
+int64_t id_of(const json& id) {
+  if (!id.is_number_integer()) refuse("this is not a tokenizer.json: a token's id is no integer");
+  return id;
+}
+
 Vocabulary vocabulary_of(json tokenizer) {
   const Spelling spelling =
       is_byte_level(tokenizer["decoder"]) ? byte_level_spelling() : Spelling{{"\u2581", ' '}};
@@ -72,10 +77,10 @@ Vocabulary vocabulary_of(json tokenizer) {
   if (tokens.is_array()) {  // Unigram: [token, score] in the order of ids
     for (size_t id = 0; id < tokens.size(); ++id) add(id, tokens[id].at(0));
   } else {
-    for (const auto& item : tokens.items()) add(item.value(), item.key());
+    for (const auto& item : tokens.items()) add(id_of(item.value()), item.key());
   }
   for (const json& token : tokenizer["added_tokens"]) {
-    vocabulary[token.at("id")] = token.at("content");
+    vocabulary[id_of(token.at("id"))] = token.at("content");
   }
   return vocabulary;
 }

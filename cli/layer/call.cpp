@@ -12,7 +12,7 @@ namespace {
 constexpr int kStageRepeats = 3;
 
 /// A GPU would let a sequence with such an id pass through, and report it only afterwards.
-const Array& within_vocabulary(const Array& ids, int64_t vocab_size) {
+void expect_within_vocabulary(const Array& ids, int64_t vocab_size) {
   const auto values = ids.as<int64_t>();
   for (size_t i = 0; i < values.size(); ++i) {
     if (values[i] < 0 || values[i] >= vocab_size) {
@@ -20,7 +20,6 @@ const Array& within_vocabulary(const Array& ids, int64_t vocab_size) {
              vocab_size - 1);
     }
   }
-  return ids;
 }
 
 }  // namespace
@@ -28,10 +27,12 @@ const Array& within_vocabulary(const Array& ids, int64_t vocab_size) {
 Call::Call(const Layer& layer, const Array& ids, Array hidden)
     : layer_(layer),
       shape_(ids.shape),
-      ids_(layer, within_vocabulary(ids, layer.info().vocab_size)),
+      ids_(layer, ids),
       offsets_(layer, Array::of(std::array<int64_t, 2>{0, ids.size()}, {2})),
       out_(layer, Array::zeros(hidden.dtype, hidden.shape)),
-      hidden_(layer, std::move(hidden)) {}
+      hidden_(layer, std::move(hidden)) {
+  expect_within_vocabulary(ids, layer.info().vocab_size);
+}
 
 Batch Call::batch() const {
   return {.input_ids = ids_.tensor(),

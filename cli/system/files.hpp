@@ -19,7 +19,7 @@ std::string read_file(const std::string& path);
 
 /// parse(contents), with `name` before the message of any error.
 template <class Parse>
-auto parse_named(std::string_view name, std::string contents, const Parse& parse) {
+auto parse_named(std::string_view name, std::string&& contents, const Parse& parse) {
   try {
     return parse(std::move(contents));
   } catch (const std::runtime_error& error) {

@@ -92,8 +92,16 @@ def test_in_a_browser(report, model, tokenizer, tmp_path):
         assert areas[np.abs(colours - shade).max(1) < 0.01].sum() > 2000
 
 
-def test_a_damaged_tokenizer_is_named(checkpoint, tmp_path):
-    (tmp_path / "words.json").write_text('{"model": 3}')
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"model": 3}',
+        '{"model": {"vocab": {"a": 1e60}}}',
+        '{"model": {"vocab": {}}, "added_tokens": [{"id": 0.5, "content": "a"}]}',
+    ],
+)
+def test_a_damaged_tokenizer_is_named(checkpoint, tmp_path, text):
+    (tmp_path / "words.json").write_text(text)
     flags = ("--ids", 1, "--report", "page.html", "--tokenizer", "words.json")
     message = engram_error("run", checkpoint, *flags, cwd=tmp_path)
     assert "words.json: this is not a tokenizer.json" in message
