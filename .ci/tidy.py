@@ -23,8 +23,8 @@ def clang_flags(source: Path, entry: dict[str, str]) -> list[str]:
     flags = [word for word in joined if word.startswith(("-I", "-D", "-isystem", "-m"))]
     if source.suffix == ".cu":
         toolkit = Path(compiler).resolve().parents[1]
-        flags += ["-xcuda", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}"]
-        flags += [f"-isystem{toolkit}/include/cccl"]
+        flags += ["-xcuda", "--cuda-device-only", "--cuda-gpu-arch=sm_90", "-nocudalib"]
+        flags += [f"--cuda-path={toolkit}", f"-isystem{toolkit}/include/cccl"]
     return [*flags, "-w", "-std=c11" if source.suffix == ".c" else "-std=c++20"]
 
 
