@@ -137,10 +137,11 @@ def works(
     for dtype in dtypes:
         for count in (64, tokens):
             makers[f"gate, {dtype}, {count} tokens"] = partial(gate_work, count, dtype)
+    short = tokens // 8  # ONNX Runtime takes seconds for a whole prompt
     for layout in ("channels first", "channels last", "packed"):
         name = f"convolution, {layout}, {dtypes[0]}"
         makers[f"{name}, 64 sequences"] = partial(conv_work, 64, 1, dtypes[0], layout)
-        makers[f"{name}, {tokens} tokens"] = partial(conv_work, 1, tokens, dtypes[0], layout)
+        makers[f"{name}, {short} tokens"] = partial(conv_work, 1, short, dtypes[0], layout)
     for name, make in makers.items():
         if settings.wants(group, name):
             yield name, make()

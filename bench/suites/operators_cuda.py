@@ -59,7 +59,7 @@ def measure(settings: Settings, name: str, work: Work, table: dict[int, Any]) ->
 
 
 def run(settings: Settings) -> Iterator[Result]:
-    if "cuda:0" not in fe.devices():
+    if "cuda" not in fe.devices():
         raise Skip("no CUDA device")
     table: dict[int, Any] = {}
     for name, work in works(settings, GROUP, 8192, ("bfloat16", "float32")):

@@ -119,7 +119,7 @@ def test_results_are_of_the_inputs_kind_and_the_device_is_where_they_are(case):
 
     expected = case.run(Place("cpu"))
     assert_same(as_tuple(case.function(**case.arguments)), expected)
-    for where in {"cpu"} | ({"cuda"} if "cuda:0" in fe.devices() else set()):
+    for where in {"cpu"} | ({"cuda"} if "cuda" in fe.devices() else set()):
         tensors = {name: to_torch(array, where) for name, array in case.inputs.items()}
         results = as_tuple(case.function(**case.arguments | tensors))
         assert all(isinstance(r, torch.Tensor) and r.device.type == where for r in results)
