@@ -60,6 +60,9 @@ def test_table(device, written, rng, name, width, known_as):
         ids = rng.permutation(len(model.table))
         np.testing.assert_array_equal(layer.lookup(ids), model.table[ids].astype(dtype))
         assert_runs(layer, model, rng)
+    for table in ("host", "disk"):
+        layer = fe.Layer.load(folder, device=device, dtype="float32", table=table)
+        np.testing.assert_array_equal(layer.lookup(ids), model.table[ids])
 
 
 @pytest.mark.parametrize("name", GGUF_PROJECTIONS)

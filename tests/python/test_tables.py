@@ -75,7 +75,7 @@ def test_stored_rows_travel_between_shares(place, tables, name, table):
     shares = [
         fe.Layer.load(folder, device=place.device, table=table, shard=(rank, 2)) for rank in (0, 1)
     ]
-    if (place.device, table) == ("webgpu", "device"):
+    if place.device.startswith("webgpu") and table == "device":
         with pytest.raises(ValueError, match='only from "host" or "disk"'):
             shares[0].lookup_stored(row_ids)
     else:
@@ -200,11 +200,12 @@ def test_a_file_cut_short_while_open_is_an_error_that_leaves_the_state(place, tm
         lambda: place.call(layer.lookup, [3]),
         lambda: place.call(layer.lookup_stored, [3]),
     ]
+    queued = place.resident and place.device == "cuda"
     for call in calls:
-        if place.resident:
+        if queued:
             call()  # it does not wait for the device, so the error waits for check
         with pytest.raises(fe.CheckpointError, match=r"model\.safetensors.*cut short"):
-            layer.check() if place.resident else call()
+            layer.check() if queued else call()
         assert state.save(0) == saved
     assert_accurate(place.call(in_memory, ids, hidden), model, ids, hidden)
 

@@ -1,71 +1,28 @@
-"""Checkpoints whose table is random in each storage format, or of the real size and sparse."""
+"""Checkpoints for testing where a table lives: one with known stored bytes, and a sparse one."""
 
 import dataclasses
 import json
 
-import ml_dtypes
 import numpy as np
 
-from .checkpoints import (
-    QWEN_PREFIX,
-    Hole,
-    primes_from,
-    qwen_config,
-    qwen_model,
-    qwen_tensors,
-    write_safetensors,
-)
+from .checkpoints import Hole, primes_from, qwen_config, qwen_model, write_safetensors
+from .formats import TABLE, dense_tensors, random_matrix, write_checkpoint
 
-FORMATS = ("f32", "f16", "bf16", "fp8", "nvfp4", "affine4")
-_STEM = QWEN_PREFIX + "ple_embedding.ngram_embedding."
-
-
-def _nibbles(pairs):
-    return np.stack([pairs & 15, pairs >> 4], -1).reshape(len(pairs), -1)
-
-
-def _random_table(name, rows, width, rng):
-    """Its planes by suffix, its other tensors, and its values."""
-
-    def random(columns, dtype):
-        return rng.standard_normal((rows, columns), np.float32).astype(dtype)
-
-    pairs = rng.integers(0, 256, (rows, width // 2), np.uint8)
-    if name == "nvfp4":
-        scales = np.abs(random(width // 16, ml_dtypes.float8_e4m3fn))
-        codes = _nibbles(pairs).view(ml_dtypes.float4_e2m1fn).astype(np.float32)
-        values = codes * scales.astype(np.float32).repeat(16, -1) * 0.25
-        return {"weight": pairs, "weight_scale": scales}, {"weight_scale_2": 0.25}, values
-    if name == "affine4":
-        scales, biases = (random(width // 32, ml_dtypes.bfloat16) for _ in range(2))
-        wide = [plane.astype(np.float64).repeat(32, -1) for plane in (scales, biases)]
-        planes = {"weight": pairs.view(np.uint32), "scales": scales, "biases": biases}
-        return planes, {}, (_nibbles(pairs) * wide[0] + wide[1]).astype(np.float32)
-    if name == "fp8":
-        codes = random(width, ml_dtypes.float8_e4m3fn)
-        return {"weight": codes}, {"weight_scale": 0.75}, codes.astype(np.float32) * 0.75
-    codes = random(width, {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}[name])
-    return {"weight": codes}, {}, codes.astype(np.float32)
-
-
-def _write(folder, model, shards, table_tensors):
-    dense = {name: t for name, t in qwen_tensors(model).items() if not name.startswith(_STEM)}
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(qwen_config(model, shards=shards)))
-    tensors = dense | {_STEM + name: tensor for name, tensor in table_tensors.items()}
-    return write_safetensors(folder / "model.safetensors", tensors)
+# One, two and three planes. test_formats.py reads every other format from every place.
+FORMATS = ("bf16", "fp8", "nvfp4", "affine4")
 
 
 def write_table_in(name, folder):
     """Writes a layer with three shards. Returns its model, and the stored bytes of each row."""
     model = qwen_model(row_width=160)
-    rows = len(model.table)
-    planes, scalars, values = _random_table(name, rows, 160, np.random.default_rng(1))
-    step = -(-rows // 3)
-    tensors = {key: np.array([value], np.float32) for key, value in scalars.items()}
-    for k in range(3):
-        tensors |= {f"shard_{k}.{key}": p[k * step : (k + 1) * step] for key, p in planes.items()}
-    _write(folder, model, 3, tensors)
+    kind = "affine4-32-bfloat16" if name == "affine4" else name
+    planes, shared, values = random_matrix(kind, model.table.shape, np.random.default_rng(1))
+    tensors = {f"{TABLE}.{suffix}": tensor for suffix, tensor in shared.items()}
+    for suffix, plane in planes.items():
+        tensors |= {
+            f"{TABLE}.shard_{k}.{suffix}": p for k, p in enumerate(np.array_split(plane, 3))
+        }
+    write_checkpoint(folder, qwen_config(model, shards=3), dense_tensors(model) | tensors)
     stored = np.concatenate([plane.view(np.uint8) for plane in planes.values()], -1)
     return dataclasses.replace(model, table=values), stored
 
@@ -78,12 +35,14 @@ class SparseTable:
         shard_rows = -(-int(sizes.sum()) // 128)
         small = qwen_model(heads_per_order=8, row_width=160, **shape)
         small = dataclasses.replace(small, sizes=sizes, offsets=np.cumsum(sizes) - sizes)
-        tensors = {f"shard_{k}.weight": Hole((shard_rows, 160), dtype) for k in range(128)}
+        tensors = {f"{TABLE}.shard_{k}.weight": Hole((shard_rows, 160), dtype) for k in range(128)}
         if dtype == "float8_e4m3fn":
-            tensors["weight_scale"] = np.ones(1, np.float32)
-        # The shards follow each other in the file.
-        self.start = _write(folder, small, 128, tensors)[_STEM + "shard_0.weight"]
+            tensors[f"{TABLE}.weight_scale"] = np.ones(1, np.float32)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "config.json").write_text(json.dumps(qwen_config(small, shards=128)))
         self.path = folder / "model.safetensors"
+        starts = write_safetensors(self.path, dense_tensors(small) | tensors)
+        self.start = starts[f"{TABLE}.shard_0.weight"]  # the other shards follow it
         self._dtype = dtype
         self._planted = {}
         self.model = dataclasses.replace(small, table=self)
