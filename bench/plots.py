@@ -42,7 +42,9 @@ def plot(title: str, results: Sequence[Result]) -> Figure:
     axes.set_yticks(range(len(results)), [result.case for result in results])
     axes.set_ylim(len(results) - 0.5, -0.5)
     axes.margins(x=0.22)
-    axes.set_xlabel(f"time as a multiple of {OURS}'s; shorter is better")
+    cut = any(result.speedup(name) > LONGEST_BAR for result in results for name in result.times)
+    note = f", cut at {LONGEST_BAR:g}" if cut else ""
+    axes.set_xlabel(f"time as a multiple of {OURS}'s{note}; shorter is better")
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_title(title, loc="left", fontsize=11)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
