@@ -17,3 +17,11 @@ if(ENGRAM_SANITIZE MATCHES fuzzer)
   engram_fuzzer(gguf m-00001-of-00002.gguf m-00002-of-00002.gguf)
   engram_fuzzer(onnx model.onnx engram.onnx engram.onnx.data)
 endif()
+
+# The readers of the `engram` command.
+add_library(engram_fuzz_command OBJECT fuzz_command.cpp)
+target_link_libraries(engram_fuzz_command PRIVATE engram_options PUBLIC engram_cli_formats)
+if(ENGRAM_SANITIZE MATCHES fuzzer)
+  add_executable(fuzz_command)
+  target_link_libraries(fuzz_command PRIVATE engram_fuzz_command -fsanitize=fuzzer)
+endif()

@@ -57,8 +57,19 @@ def onnx_seeds(folder):
         yield parts / "inline.onnx", parts / "engram.onnx", parts / "engram.onnx.data"
 
 
+def command_seeds(folder):
+    np.save(folder / "ids.npy", np.ones((2, 3), ">i4", order="F"))
+    (folder / "ids.txt").write_text('1, 2;"3"\n4.0e1')
+    (folder / "ids.json").write_text("[[1, 2], [3, 4]]")
+    (folder / "tokenizer.json").write_text(
+        '{"decoder": {"decoders": [{"type": "ByteLevel"}]}, "model": {"vocab": {"Ġa": 0, "ç": 1}},'
+        ' "added_tokens": [{"id": 2, "content": "x"}]}'
+    )
+    return [(file,) for file in sorted(folder.iterdir())]
+
+
 def main(corpus):
-    for seeds in (safetensors_seeds, gguf_seeds, onnx_seeds):
+    for seeds in (safetensors_seeds, gguf_seeds, onnx_seeds, command_seeds):
         target = Path(corpus, seeds.__name__.removesuffix("_seeds"))
         target.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:
