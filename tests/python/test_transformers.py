@@ -246,6 +246,11 @@ def test_vision_model(batch, device, tmp_path):
     assert generate(ours, **batch) == generate(theirs.to(device), **batch)
 
 
+def change_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
 def rewrite_table(folder, tensors):
     from safetensors.numpy import load_file
 
@@ -255,13 +260,21 @@ def rewrite_table(folder, tensors):
     write_safetensors(folder / "model.safetensors", kept | tensors)
 
 
-@pytest.mark.parametrize("table", ["fp8", "nvfp4"])
+@pytest.mark.parametrize("table", ["fp8", "fp8-declared", "nvfp4"])
 def test_quantized_table(torch, batch, device, rng, tmp_path, table):
     theirs = models.text_model(split_ngram_parts=1)
     theirs.save_pretrained(tmp_path)
     weight = theirs.model.layers[1].ple.ple_embedding.ngram_embedding.weight
     scale = np.array([0.125], np.float32)
-    if table == "fp8":
+    if table == "fp8-declared":  # so that transformers' own quantizer goes through the model
+        pytest.importorskip("accelerate")
+        quantization = {
+            "quant_method": "fp8",
+            "modules_to_convert": ["ngram_embedding"],
+            "modules_to_not_convert": ["lm_head", ".*(attn|mlp|hyper_connection|_proj).*"],
+        }
+        change_config(tmp_path, quantization_config=quantization)
+    if table.startswith("fp8"):
         codes = (8 * rng.standard_normal(weight.shape)).astype("float8_e4m3fn")
         stored, rows = {"shard_0.weight": codes, "weight_scale": scale}, codes.astype(np.float32)
     else:
@@ -311,8 +324,7 @@ def test_a_table_that_pytorch_could_never_hold(batch, device, tmp_path):
         write_safetensors(tmp_path / index[name], {name: Hole((2**24, 32), "float32")})
     text = json.dumps({"metadata": {}, "weight_map": index})
     (tmp_path / "model.safetensors.index.json").write_text(text)
-    config = json.loads((tmp_path / "config.json").read_text()) | {"split_ngram_parts": 128}
-    (tmp_path / "config.json").write_text(json.dumps(config))
+    change_config(tmp_path, split_ngram_parts=128)
     ours = from_pretrained(tmp_path, device=device)
     assert ours.model.layers[1].engram.layer.table_bytes == 2**38
     assert ours(**batch).logits.isfinite().all()

@@ -12,6 +12,7 @@ from torch import Tensor
 from . import _torch_layer_ops as ops
 from . import _torch_operators  # noqa: F401  (defines them)
 from ._arguments import StrPath, integer, pair
+from ._arrays import HOST
 from ._layer import Layer
 
 __all__ = ["EngramLayer", "EngramState"]
@@ -26,7 +27,8 @@ def _tensor(values: Any) -> Tensor | None:
 
 
 def _torch_device(layer: Layer) -> torch.device:
-    return torch.device(layer.device if layer.device.startswith("cuda") else "cpu")
+    index = layer._cuda_index
+    return torch.device("cpu") if index == HOST else torch.device("cuda", index)
 
 
 @dataclass(eq=False)

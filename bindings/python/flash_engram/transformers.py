@@ -54,8 +54,8 @@ def from_pretrained(
     # The weights were just fetched, and lie beside the config.
     folder = Path(transformers.utils.cached_file(path, transformers.CONFIG_NAME, **hub)).parent
     for index, decoder in _engram_decoders(model):
-        usual = {"path": folder, "device": _device_of(decoder), "dtype": model.dtype}
-        decoder.engram = DecoderEngram.load(layer=index, table=table, **{**usual, **(engram or {})})
+        usual = {"path": folder, "layer": index, "device": _device_of(decoder), "table": table}
+        decoder.engram = DecoderEngram.load(**{**usual, "dtype": model.dtype, **(engram or {})})
         decoder.register_forward_pre_hook(_add_memory, with_kwargs=True)
     return loaded
 
