@@ -23,13 +23,12 @@ void check_limits(std::string_view text, const std::string& source) {
   }
   int64_t depth = 0;
   int64_t values = 0;
-  bool quoted = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') {
-      quoted = !quoted;
-    } else if (quoted) {
-      i += c == '\\' ? 1 : 0;
+      for (++i; i < text.size() && text[i] != '"'; ++i) {
+        if (text[i] == '\\') ++i;
+      }
     } else if (c == ']' || c == '}') {
       --depth;
     } else if (c == '[' || c == '{' || c == ',') {
@@ -81,8 +80,8 @@ Json Json::child(const nlohmann::json* value, std::string_view step) const {
   Json json;
   json.document_ = document_;
   json.value_ = value;
-  json.path_ = path_.empty() ? path_ : path_ + '.';
-  json.path_ += step;
+  json.path_.reserve(path_.size() + 1 + step.size());
+  json.path_.append(path_).append(path_.empty() ? "" : ".").append(step);
   return json;
 }
 

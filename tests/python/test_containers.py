@@ -1,14 +1,16 @@
 """GGUF and ONNX, written by `gguf` and `onnx`."""
 
+import dataclasses
 import os
 import struct
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import qwen_model, relative_error
 from support.containers import gguf_blocks, onnx_export, write_gguf, write_onnx
 from support.exported_graph import new_sequences
-from support.formats import quantize_onnx_projection
+from support.formats import decode_blocks, quantize_onnx_projection
 from support.opening import LFS_POINTER, assert_opens, assert_refused
 
 import flash_engram as fe
@@ -134,6 +136,22 @@ def test_onnx_with_typed_fields_in_one_file(onnx, tmp_path, model):
         )
     onnx.save(proto, tmp_path / "m.onnx")
     assert_opens(tmp_path, model)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn])
+def test_onnx_table_with_block_scales(onnx, device, tmp_path, rng, dtype):
+    model = qwen_model(row_width=48)
+    codes = model.table.astype(dtype)
+    scales = rng.uniform(0.5, 2, (len(codes), 2)).astype(np.float16)
+    proto = onnx_export(model)
+    for tensor in proto.graph.initializer:
+        if (array := {"table": codes, "table_scale": scales}.get(tensor.name)) is not None:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
+    proto.graph.node[1].attribute[0].i = 32  # block_size
+    model = dataclasses.replace(model, table=decode_blocks(codes, scales, 32))
+    assert_opens(write_onnx(tmp_path, proto), model, device)
+    fe.convert(tmp_path, tmp_path / "layer")
+    assert_opens(tmp_path / "layer", model)
 
 
 @pytest.mark.parametrize(("bits", "zero_points"), [(4, False), (4, True), (8, True)])

@@ -5,17 +5,18 @@
 
 namespace engram {
 
-void Container::add(const std::string& name, Entry entry) {
+void Container::add(const std::string& name, SharedSource from) {
   if (std::ssize(entries_) >= limits::kTensors) {
     bad_checkpoint("{}: there are more tensors than the limit of {}", path, limits::kTensors);
   }
-  if (!entries_.emplace(name, std::move(entry)).second) {
-    bad_checkpoint("{}: the tensor {:.200} is there twice", path, name);
+  const size_t before = entries_.size();
+  entries_.emplace_hint(entries_.end(), name, std::move(from));  // JSON gives names in order
+  if (entries_.size() == before) {
+    bad_checkpoint(
+        "{}: the tensor {:.200} is there twice; if these are several models, give the path "
+        "of one",
+        path, name);
   }
-}
-
-void Container::add(const StoredTensor& tensor) {
-  add(tensor.name, {"", [tensor] { return tensor; }});
 }
 
 std::vector<std::string> Container::names(const std::string& prefix) const {
@@ -32,7 +33,7 @@ StoredTensor Container::get(const std::string& name) const {
   if (found == entries_.end()) {
     bad_checkpoint("{}: the tensor {:.200} is missing{}", path, name, unread);
   }
-  return found->second.open();
+  return found->second->open(name);
 }
 
 bool begins_with(const File& file, std::string_view text) {

@@ -14,10 +14,16 @@ struct OnnxGraph;
 /// Opens a tensor's file when the tensor is asked for, so the files of other layers may be absent.
 class Container {
  public:
-  struct Entry {
-    std::string file;  // relative to the folder; empty if it was open already
-    std::function<StoredTensor()> open;
+  /// Where tensors come from. The tensors of a file may share one.
+  struct Source {
+    std::function<StoredTensor(const std::string& name)> open;
+    std::string file;  // relative to the folder; empty if it is open already
   };
+  using SharedSource = std::shared_ptr<const Source>;
+
+  static SharedSource source(decltype(Source::open) open, std::string file = "") {
+    return std::make_shared<Source>(Source{std::move(open), std::move(file)});
+  }
 
   std::string kind;    // "safetensors", "gguf" or "onnx"
   std::string path;    // as the user gave it
@@ -29,12 +35,11 @@ class Container {
   bool shapes_only = false;  // leave unfilled what would have to be decoded or transposed
 
   /// Throws for a name that is there already, and past the limit on tensors.
-  void add(const std::string& name, Entry entry);
-  void add(const StoredTensor& tensor);
+  void add(const std::string& name, SharedSource from);
 
   bool has(const std::string& name) const { return entries_.contains(name); }
   std::vector<std::string> names(const std::string& prefix) const;
-  const std::string& file_of(const std::string& name) const { return entries_.at(name).file; }
+  const std::string& file_of(const std::string& name) const { return entries_.at(name)->file; }
 
   /// Throws if it is not there.
   StoredTensor get(const std::string& name) const;
@@ -44,7 +49,7 @@ class Container {
   }
 
  private:
-  std::map<std::string, Entry> entries_;
+  std::map<std::string, SharedSource> entries_;
 };
 
 /// A folder, or any one of a checkpoint's files.

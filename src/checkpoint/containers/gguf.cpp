@@ -197,8 +197,8 @@ Json read_gguf(const std::shared_ptr<const File>& file, Container& container) {
   const int64_t data_at =
       round_up(in.position(), keys["general.alignment"].integer_or(32, 1, 1 << 30));
   for (const TensorInfo& info : infos) {
-    container.add(info.name,
-                  {"", [info, file, data_at] { return tensor_of(info, file, data_at); }});
+    const auto open = [info, file, data_at](const auto&) { return tensor_of(info, file, data_at); };
+    container.add(info.name, Container::source(open));
   }
   return keys;
 }

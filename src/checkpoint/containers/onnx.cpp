@@ -181,10 +181,10 @@ void read_graph(pbf_reader graph, const std::shared_ptr<const File>& file, Conta
       read_node(graph.get_message(), budget, *container.graph);
     } else if (graph.tag_and_type() == bytes(5)) {
       const TensorFields fields = read_tensor_fields(graph.get_message());
-      const auto open = [fields, file, folder = container.folder] {
+      const auto open = [fields, file, folder = container.folder](const auto&) {
         return translating_errors(*file, [&] { return tensor_of(fields, file, folder); });
       };
-      if (!container.has(fields.name)) container.add(fields.name, {"", open});
+      if (!container.has(fields.name)) container.add(fields.name, Container::source(open));
     } else {
       graph.skip();
     }

@@ -137,7 +137,7 @@ Container open_container(const std::string& path) {
   const std::string full = fs::is_directory(status) && !path.ends_with('/') ? path + '/' : path;
   container.folder = full.substr(0, full.rfind('/') + 1);
   const std::string name = full.substr(container.folder.size());
-  const bool is_part = name.ends_with(".safetensors") && name.find("-of-") != std::string::npos;
+  const bool is_part = name.ends_with(".safetensors") && name.find("-of-0") != std::string::npos;
   if (name.empty() || name.ends_with("config.json") || is_part) {
     open_folder(container);
   } else if (name.ends_with(".onnx")) {

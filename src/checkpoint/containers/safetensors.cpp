@@ -58,10 +58,12 @@ StoredTensor tensor_of(const Header& header, const std::string& name) {
 }  // namespace
 
 void read_safetensors(const std::shared_ptr<const File>& file, Container& container) {
-  const auto header = std::make_shared<Header>(read_header(file));
-  header->tensors.for_each([&](const std::string& name, const Json& entry) {
+  const Header header = read_header(file);
+  const auto source =
+      Container::source([header](const auto& name) { return tensor_of(header, name); });
+  header.tensors.for_each([&](const std::string& name, const Json& entry) {
     if (name != "__metadata__") {
-      container.add(name, {"", [header, name] { return tensor_of(*header, name); }});
+      container.add(name, source);
     } else if (!container.metadata) {
       container.metadata = entry;
     }
@@ -69,14 +71,19 @@ void read_safetensors(const std::shared_ptr<const File>& file, Container& contai
 }
 
 void read_safetensors_index(const File& index, Container& container) {
-  const auto headers = std::make_shared<std::map<std::string, Header>>();
+  std::map<std::string, Container::SharedSource> sources;
   Json::parse(index)["weight_map"].for_each([&](const std::string& name, const Json& file) {
-    expect_inside_folder(file.text(), index.path());
-    const auto open = [headers, name, path = container.folder + file.text()] {
-      if (!headers->contains(path)) headers->emplace(path, read_header(open_part(path)));
-      return tensor_of(headers->at(path), name);
-    };
-    container.add(name, {file.text(), open});
+    Container::SharedSource& source = sources[file.text()];
+    if (!source) {
+      expect_inside_folder(file.text(), index.path());
+      const auto open = [header = Header{},
+                         path = container.folder + file.text()](const std::string& wanted) mutable {
+        if (!header.file) header = read_header(open_part(path));
+        return tensor_of(header, wanted);
+      };
+      source = Container::source(open, file.text());
+    }
+    container.add(name, source);
   });
 }
 

@@ -33,6 +33,12 @@ MatrixParts parts_of(const Container& container, const std::string& stem, const 
                     format["rows_per_scale"].integer(1, INT64_MAX / 2),
                     format["group"].integer(0, INT32_MAX)};
   if (format["gguf_type"]) view_as_blocks(parts.codes, format["gguf_type"].text(), width);
+  // Here, bytes without biases are always FP4, whatever the type of their scales.
+  StoredTensor& codes = parts.codes;
+  if (codes.dtype == DType::kU8 && !parts.biases && codes.shape.rank() == 2) {
+    codes.dtype = DType::kE2M1;
+    codes.shape[1] *= 2;
+  }
   return parts;
 }
 

@@ -11,10 +11,13 @@ namespace {
 constexpr float kLargestFp8 = 448;
 constexpr float kLargestFp4 = 6;
 
+/// Counts the midpoints between 0, 0.5, 1, 1.5, 2, 3, 4 and 6 that x is past; a tie goes to the
+/// even code. Unlike branches, this costs the same for random values.
 uint8_t encode_fp4(float x) {
-  const uint32_t code =
-      encode_magnitude<1, 1>(bit_cast<uint32_t>(std::min(std::abs(x), kLargestFp4)));
-  return static_cast<uint8_t>(code | (std::signbit(x) ? 8 : 0));
+  const float m = std::abs(x);
+  const int code = int{m > 0.25F} + int{m >= 0.75F} + int{m > 1.25F} + int{m >= 1.75F} +
+                   int{m > 2.5F} + int{m >= 3.5F} + int{m > 5.0F};
+  return static_cast<uint8_t>(code | (bit_cast<uint32_t>(x) >> 31 << 3));
 }
 
 /// The smallest power of two that is at least x, so that no element of the block is clipped. It is
