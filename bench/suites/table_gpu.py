@@ -1,5 +1,6 @@
 """A table of Qwen3.8-Flash-Next's full 51 GB, on the GPU and on the host."""
 
+import gc
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +25,7 @@ from bench.suites._sparse import sparse_table
 
 STEPS = 4
 PEER = "kernel reads host memory"
-IN_PLACE_ROWS = 4096  # the largest lookup for which the kernel reads a host table itself
+IN_PLACE_ROWS = 16384  # the largest lookup for which the kernel reads a host table itself
 
 
 def time_lookups(layer: fe.Layer, tokens: int, seconds: float) -> dict[str, Any]:
@@ -84,13 +85,19 @@ def measure(table: Any, placement: str, group: str, settings: Settings) -> Itera
     expected = hidden.astype(np.float64) + table.model.term(ids, hidden)
     expect_close("the float64 model", layer(ids, hidden), expected, 1e-2)
 
-    for tokens in (1, 512) if settings.quick else (1, 64, 256, 320, 512, 1024, 2048, 8192):
+    for tokens in (1, 2048) if settings.quick else (1, 64, 256, 1024, 1280, 2048, 8192):
         if settings.wants(group, f"{tokens} tokens"):
+            before = layer.stats()
             times = time_lookups(layer, tokens, settings.seconds)
+            if gathered := layer.stats()["rows"] - before["rows"]:
+                waited = layer.stats()["seconds_waited"] - before["seconds_waited"]
+                notes["gathering, µs"] = 1e6 * waited / gathered * tokens * QWEN.heads
             notes["whole layer, µs"] = time_layer(layer, tokens, settings.seconds / 2)
             hardware = f"{describe('cuda', 0)}, {settings.threads} CPU threads"
             yield Result(group, f"{tokens} tokens", hardware, times, notes=notes)
             notes = {}
+    gc.collect()
+    layer.check()  # lets go of the ended graphs, which would keep the table loaded
 
 
 def run(settings: Settings) -> Iterator[Result]:

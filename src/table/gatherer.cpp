@@ -1,11 +1,11 @@
 #include "table/gatherer.hpp"
 
-#include <atomic>
 #include <chrono>
 #include <utility>
 
 #include "core/fork.hpp"
 #include "table/layout.hpp"
+#include "table/stage.hpp"
 
 namespace engram {
 namespace {
@@ -32,96 +32,6 @@ class HostGatherer final : public Gatherer {
   std::unique_ptr<RowReader> reader_;
   Scratch rows_;
   RowView view_;
-};
-
-/// The buffers through which up to `capacity` rows reach a GPU: the ids come down, the host gathers
-/// into pinned memory, and one copy for each block takes the rows over.
-class Stage {
- public:
-  Stage(GatheringTable& table, int64_t capacity)
-      : table_(table),
-        device_(table.device()),
-        reader_(table.new_reader()),
-        tickets_(capacity + 1, this) {
-    const BlockLayout layout = layout_for(capacity);
-    reader_->reserve(capacity);
-    ids_ = device_.allocate_pinned(capacity * int64_t{sizeof(int64_t)});
-    // The flag follows the rows.
-    host_rows_ = device_.allocate_pinned(layout.bytes() + int64_t{sizeof(uint32_t)});
-    host_failed_ = (address_of(host_rows_) + layout.bytes()).as<uint32_t>();
-    for (int64_t b = 0; b < layout.blocks(); ++b) {
-      blocks_.push_back(device_.allocate(layout.bytes(b)));
-    }
-    if (table.can_fail() && is_queued()) failed_ = device_.allocate(sizeof(uint32_t));
-    host_view_.shards.reserve(layout.blocks());
-    device_view_.shards.reserve(layout.blocks());
-  }
-  Stage(const Stage&) = delete;
-  Stage& operator=(const Stage&) = delete;
-
-  int64_t capacity() const { return std::ssize(tickets_) - 1; }
-
-  RowRequest gather(IntArray ids, int64_t count, Queue queue) {
-    device_.download_pinned(ids_.get(), ids.data, count * ids.element_bytes, queue);
-    if (is_queued()) {
-      threads_ = queue.threads;
-      device_.run_on_host(ids.element_bytes == 8 ? run<8> : run<4>, &tickets_[count], queue);
-    } else {
-      read(ids.element_bytes, count, queue.threads);
-    }
-    const BlockLayout layout = layout_for(count);
-    for (int64_t b = 0; b < layout.blocks(); ++b) {
-      device_.upload_pinned(address_of(blocks_[b]),
-                            (address_of(host_rows_) + layout.offset(b)).as<void>(), layout.bytes(b),
-                            queue);
-    }
-    if (failed_) device_.upload_pinned(address_of(failed_), host_failed_, sizeof(uint32_t), queue);
-    layout.describe(device_view_, [&](int64_t b) { return address_of(blocks_[b]); });
-    return {.view = &device_view_, .gathered = true, .failed = address_of(failed_)};
-  }
-
- private:
-  bool is_queued() const { return device_.place().memory == ENGRAM_MEMORY_CUDA; }
-
-  BlockLayout layout_for(int64_t count) const {
-    return {table_.format(), count, device_.max_buffer_bytes()};
-  }
-
-  void read(int32_t id_bytes, int64_t count, int threads) {
-    layout_for(count).describe(host_view_, address_of(host_rows_));
-    table_.read(*reader_, {address_of(ids_), id_bytes}, host_view_, threads);
-  }
-
-  template <int32_t kIdBytes>
-  static void run(void* context) {
-    auto* ticket = static_cast<Stage**>(context);
-    Stage& stage = **ticket;
-    const int64_t count = ticket - stage.tickets_.data();
-    *stage.host_failed_ = 0;
-    try {
-      stage.read(kIdBytes, count, stage.threads_);
-    } catch (...) {
-      memset(stage.host_rows_.get(), 0, stage.layout_for(count).bytes());
-      *stage.host_failed_ = 1;
-      stage.table_.defer(std::current_exception());
-    }
-  }
-
-  GatheringTable& table_;
-  Memory& device_;
-  std::unique_ptr<RowReader> reader_;
-  // A queued task runs after later calls were made, and again in each replay of a graph, so its
-  // context may never change. The task for n rows gets &tickets_[n], which says whose and how many.
-  std::vector<Stage*> tickets_;
-  std::atomic<int> threads_ = 1;
-  RowView host_view_;    // belongs to the task
-  RowView device_view_;  // belongs to the caller
-  uint32_t* host_failed_ = nullptr;
-  Buffer ids_;
-  Buffer host_rows_;
-  Buffer failed_;
-  // Last, and so freed first: that waits for the copies, and with them for the tasks before them.
-  std::vector<Buffer> blocks_;
 };
 
 class StagedGatherer final : public Gatherer {

@@ -2,6 +2,10 @@
 
 #include <atomic>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "core/threads.hpp"
 #include "table/gatherer.hpp"
 #include "table/load.hpp"
@@ -13,18 +17,46 @@ namespace engram {
 namespace {
 
 /// Up to this many rows, a kernel's own reads over the bus beat a round trip to the host's threads.
-constexpr int64_t kMostRowsInPlace = 4096;
+constexpr int64_t kMostRowsInPlace = 16384;
+
+/// Fewer threads gather more slowly than a kernel reads, at any size.
+constexpr int kFewestGatherThreads = 6;
 
 /// Rows between a prefetch and its use: enough to fill a core's miss buffers.
 constexpr int64_t kLookAhead = 16;
 
+#ifdef __SSE2__
+/// Writes past the caches. The old lines then need not be read first, and a GPU copies from memory
+/// about twice as fast as from lines that many cores hold.
+void stream_row(const RowView& to, int64_t index, const RowBytes& from) {
+  constexpr int64_t kVector = sizeof(__m128i);
+  const RowBytes row = to.row(index);
+  for (int p = 0; p < kPlanes && to.strides[p] > 0; ++p) {
+    auto* target = const_cast<uint8_t*>(row.plane[p]);
+    const int64_t bytes = to.strides[p];
+    if (bytes % kVector != 0) {  // otherwise each row is as aligned as its plane
+      memcpy(target, from.plane[p], bytes);
+      continue;
+    }
+    for (int64_t at = 0; at < bytes; at += kVector) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(target + at),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from.plane[p] + at)));
+    }
+  }
+}
+void end_streaming() { _mm_sfence(); }
+#else
+constexpr auto stream_row = copy_row;
+void end_streaming() {}
+#endif
+
 class MemoryReader final : public RowReader {
  public:
-  explicit MemoryReader(const RowView& from) : from_(from) {}
+  MemoryReader(const RowView& from, bool for_bus) : from_(from), for_bus_(for_bus) {}
 
   TableStats read(IntArray ids, const RowView& to, int threads) override {
     std::atomic<int64_t> held = 0;
-    parallel_ranges(threads, to.rows, 512,
+    parallel_ranges(threads, to.rows, 128,
                     [&](int64_t begin, int64_t end) { held += copy(ids, begin, end, to); });
     return {.rows = held, .hits = held};
   }
@@ -40,16 +72,18 @@ class MemoryReader final : public RowReader {
     for (int64_t i = begin; i < end; ++i) {
       if (i + kLookAhead < end) prefetch(ids[i + kLookAhead]);
       if (from_.holds(ids[i])) {
-        copy_row(to, i, from_.row(ids[i]));
+        for_bus_ ? stream_row(to, i, from_.row(ids[i])) : copy_row(to, i, from_.row(ids[i]));
         ++held;
       } else {
         zero_row(to, i);
       }
     }
+    if (for_bus_) end_streaming();
     return held;
   }
 
   const RowView& from_;
+  bool for_bus_;
 };
 
 Buffer private_copy(const Share& share, const TableOptions& options) {
@@ -63,7 +97,8 @@ class HostTable final : public GatheringTable {
  public:
   HostTable(const Share& share, Memory& device, const TableOptions& options)
       : GatheringTable(share, device),
-        placement_(options.placement == "device" ? "device" : "host") {
+        placement_(options.placement == "device" ? "device" : "host"),
+        gathers_(options.threads >= kFewestGatherThreads) {
     if (share.is_borrowed()) {
       view_ = share.view(std::numeric_limits<int64_t>::max());
     } else {
@@ -80,10 +115,13 @@ class HostTable final : public GatheringTable {
 
   const RowView* in_place(int64_t count) const override {
     if (device().place().is_host()) return &view_;
-    return mapped_view_.shards.empty() || count > kMostRowsInPlace ? nullptr : &mapped_view_;
+    return mapped_view_.shards.empty() || (gathers_ && count > kMostRowsInPlace) ? nullptr
+                                                                                 : &mapped_view_;
   }
 
-  std::unique_ptr<RowReader> new_reader() override { return std::make_unique<MemoryReader>(view_); }
+  std::unique_ptr<RowReader> new_reader() override {
+    return std::make_unique<MemoryReader>(view_, device().place().memory == ENGRAM_MEMORY_CUDA);
+  }
 
  private:
   /// Pins exactly the rows. Memory that cannot be pinned still serves: every call then gathers.
@@ -109,6 +147,7 @@ class HostTable final : public GatheringTable {
   }
 
   const char* placement_;
+  bool gathers_;
   Buffer copy_;
   std::array<Buffer, kPlanes> mappings_;  // after the copy, and so released before it
   RowView view_;

@@ -15,7 +15,8 @@ from support.tables import FORMATS, SparseTable, write_table_in
 import flash_engram as fe
 
 PLACEMENTS = ("device", "host", "disk")
-MANY = 40_000  # rows, for which CUDA lets the host gather
+MANY = 70_000  # rows, for which CUDA lets THREADS gather, in several parts
+THREADS = 8
 REAL_SHARD_ROWS = 2_500_012
 REAL_ROWS = 128 * REAL_SHARD_ROWS
 
@@ -60,7 +61,7 @@ def test_every_placement_gives_the_same_bits(place, tables, name):
 def test_a_large_batch_from_a_4_bit_table(place, tables, table):
     folder, model, _ = tables["nvfp4"]
     row_ids = np.random.default_rng(0).integers(-1, len(model.table), MANY)
-    layer = fe.Layer.load(folder, device=place.device, table=table)
+    layer = fe.Layer.load(folder, device=place.device, table=table, threads=THREADS)
     assert np.array_equal(place.call(layer.lookup, row_ids), with_zeros(model.table)[row_ids])
     assert layer.stats()["rows"] == (
         0 if table == "host" and place.device in ("reference", "cpu") else (row_ids >= 0).sum()
@@ -249,7 +250,7 @@ def test_graphs_of_two_sizes_replay_with_new_ids(tables, table):
     import torch
 
     folder, model, _ = tables["nvfp4"]
-    layer = fe.Layer.load(folder, device="cuda", table=table)
+    layer = fe.Layer.load(folder, device="cuda", table=table, threads=THREADS)
     on_device = fe.Layer.load(folder, device="cuda", table="device")
     rng = np.random.default_rng(0)
     steps = []

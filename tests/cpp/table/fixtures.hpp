@@ -88,7 +88,7 @@ class TestDevice final : public Memory {
     ADD_FAILURE();
   }
   void upload(Address to, const void* from, int64_t bytes, Queue /*queue*/) override {
-    EXPECT_EQ((to.offset | bytes) % 4, 0);
+    EXPECT_TRUE(memory_ != ENGRAM_MEMORY_WEBGPU || (to.offset | bytes) % 4 == 0);
     enqueue([=] { memcpy(to.as<void>(), from, bytes); });
   }
   void download(void* to, Address from, int64_t bytes, Queue /*queue*/) override {

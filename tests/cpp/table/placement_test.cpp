@@ -42,7 +42,7 @@ TEST(Placement, AShareMayBeEmpty) {
 TEST(Placement, AHostTablePinsItsOwnSizeAndIsNeverOnTheGpu) {
   const TestTable source(kAffine, 1001, 96);
   TestDevice device(ENGRAM_MEMORY_CUDA);
-  const auto table = open_table(source.stored, device, {"host"});
+  const auto table = open_table(source.stored, device, {.placement = "host", .threads = 8});
   EXPECT_EQ(device.mapped_bytes, 1001 * 35);
   EXPECT_EQ(device.allocations, 0);
   EXPECT_NE(table->in_place(16), nullptr);
@@ -123,6 +123,23 @@ TEST(Gatherer, AQueuedGatherKeepsItsCountAndReadsTheIdsOfEachReplay) {
     EXPECT_EQ(wrong_rows(*table, {.view = &view, .gathered = true}, ids), 0);
   }
   EXPECT_EQ(device.allocations, allocations);
+}
+
+TEST(Gatherer, ALargeBatchGoesOverInPartsAlsoInAGraph) {
+  constexpr RowFormat kNvfp4{Encoding::kFp4Blocks, 32, 16, 0, DType::kE4M3};  // planes of 16 and 2
+  const TestTable source(kNvfp4, 1000, 96);
+  TestDevice device(ENGRAM_MEMORY_CUDA);
+  const auto table = open_table(source.stored, device, {"host"});
+  const auto gatherer = table->new_gatherer();
+  std::vector<int64_t> ids(70'001);
+  device.capturing = true;
+  const RowRequest request = gatherer->gather(as_array(ids), std::ssize(ids), {.threads = 2});
+  EXPECT_GT(device.graph.size(), 6U);
+  for (unsigned step = 0; step < 2; ++step) {
+    std::ranges::copy(random_ids(std::ssize(ids), 1000, step), ids.begin());
+    device.replay();
+    EXPECT_EQ(wrong_rows(*table, request, ids), 0);
+  }
 }
 
 TEST(Room, IsTheLeastThatTheMachineAndEachControlGroupLeave) {
