@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -229,6 +230,15 @@ def test_options_reach_both_libraries(torch, saved_model, batch, device):
     layer = ours.model.layers[1].engram.layer
     assert (layer.device, layer.dtype, layer.table) == ("reference", "bfloat16", "disk")
     assert ours(**batch).logits.isfinite().all()
+
+
+def test_repository_id_in_the_hubs_cache(saved_model, both, batch, device, tmp_path):
+    repository, commit = tmp_path / "models--tests--small", "0" * 40
+    shutil.copytree(saved_model[1], repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    ours = from_pretrained("tests/small", device=device, cache_dir=tmp_path, local_files_only=True)
+    assert generate(ours, **batch) == generate(both[0], **batch)
 
 
 def test_device_map(saved_model, both, batch, device):
