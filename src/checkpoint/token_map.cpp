@@ -76,7 +76,7 @@ int byte_of(char16_t c) {
 
 /// Bytes that are not UTF-8 become U+FFFD.
 Text decode(const std::string& token) {
-  const Text spelled = Text::fromUTF8(token);
+  Text spelled = Text::fromUTF8(token);
   std::string bytes;
   for (int32_t i = 0; i < spelled.length(); ++i) {
     const int byte = byte_of(spelled[i]);

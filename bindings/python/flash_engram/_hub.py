@@ -75,9 +75,12 @@ class _Download:
 
     def _cached(self, cause: Exception) -> Path:
         """What an earlier download left, for a machine that is offline."""
-        options = {"revision": self._revision, "allow_patterns": [], "local_files_only": True}
+        # No pattern, so that the client does not ask for the files that we never fetch.
+        options: dict[str, Any] = {"allow_patterns": [], "local_files_only": True}
         try:
-            return Path(self._hub.snapshot_download(self._repository, **options))
+            return Path(
+                self._hub.snapshot_download(self._repository, revision=self._revision, **options)
+            )
         except FileNotFoundError:
             raise _not_found(self._repository, f"the Hugging Face Hub gave: {cause}") from cause
 

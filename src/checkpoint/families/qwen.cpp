@@ -118,11 +118,11 @@ LayerDescription describe(const Container& container, int32_t layer) {
 
 std::vector<int64_t> qwen_multipliers(int64_t seed, int64_t position, int64_t vocab_size,
                                       int32_t order) {
-  std::vector<int64_t> multipliers;
+  std::vector<int64_t> multipliers(order);
   SplitMix64 random{static_cast<uint64_t>(seed) + 10007 * static_cast<uint64_t>(position)};
   random();  // the model starts at the sequence's second number
-  for (int32_t i = 0; i < order; ++i) {
-    multipliers.push_back(static_cast<int64_t>(2 * (random() % multiplier_bound(vocab_size)) + 1));
+  for (int64_t& multiplier : multipliers) {
+    multiplier = static_cast<int64_t>(2 * (random() % multiplier_bound(vocab_size)) + 1);
   }
   return multipliers;
 }

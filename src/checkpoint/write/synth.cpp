@@ -72,6 +72,7 @@ void draft_qwen(Draft& draft) {
   const int64_t parts = rows < 1'000'000 ? 4 : kRowMultiple;
   const std::string table = stem + "ple_embedding.ngram_embedding";
   std::vector<PlaneNames> shards;
+  shards.reserve(parts);
   for (int64_t k = 0; k < parts; ++k) {
     shards.push_back(draft.writer.declare(fmt::format("{}.shard_{}", table, k), kPlaneSuffixes,
                                           draft.table.format, rows / parts));

@@ -16,6 +16,7 @@ struct SynthOptions {
   Progress progress;
 };
 
-void synth_checkpoint(const std::string& folder, const SynthOptions& options);
+/// `path` is the folder.
+void synth_checkpoint(const std::string& path, const SynthOptions& options);
 
 }  // namespace engram
