@@ -44,7 +44,9 @@ Commands::Commands(Device& device)
       scope_(device),
       encoder_(wgpu().DeviceCreateCommandEncoder(device.handle(), nullptr),
                wgpu().CommandEncoderRelease),
-      pass_(nullptr, wgpu().ComputePassEncoderRelease) {}
+      pass_(nullptr, wgpu().ComputePassEncoderRelease) {
+  device.params().trim();
+}
 
 int64_t Commands::expect_inside(std::string_view name, Address array, int64_t bytes) {
   const auto size = static_cast<int64_t>(wgpu().BufferGetSize(buffer_of(array)));
@@ -52,6 +54,7 @@ int64_t Commands::expect_inside(std::string_view name, Address array, int64_t by
     bad_value("{}: {} bytes from byte {} on, as whole 4-byte words, leave their buffer of {}", name,
               bytes, array.offset, size);
   }
+  if (device_.is_mapped(buffer_of(array))) bad_value("{}: its buffer is mapped", name);
   return size;
 }
 
@@ -66,12 +69,10 @@ void Commands::copy(Address to, Address from, int64_t bytes) {
                                           buffer_of(to), to.offset, bytes);
 }
 
-void Commands::dispatch(const Pipeline& pipeline, Bindings& bindings,
-                        std::span<const uint8_t> params, int64_t groups) {
-  const size_t number = params_.size() / kMaxParamBytes;
-  const auto offset = static_cast<uint32_t>(number % Device::kPageDispatches * kMaxParamBytes);
-  params_.insert(params_.end(), params.begin(), params.end());
-  bindings.back() = {device_.params_page(number / Device::kPageDispatches), 0, kMaxParamBytes};
+void Commands::dispatch(const Pipeline& pipeline, Bindings& bindings, const Params& params,
+                        int64_t groups) {
+  const auto [page, offset] = device_.params().add(params);
+  bindings.back() = {page, 0, sizeof(params)};
 
   if (!pass_) pass_.reset(wgpu().CommandEncoderBeginComputePass(encoder_.get(), nullptr));
   wgpu().ComputePassEncoderSetPipeline(pass_.get(), pipeline.handle.get());
@@ -88,12 +89,7 @@ void Commands::end_pass() {
 
 void Commands::submit() {
   end_pass();
-  // A write takes its place in the queue, so every submission can reuse the same pages.
-  for_each_window(std::ssize(params_), Device::kPageDispatches * kMaxParamBytes, [&](Window part) {
-    if (part.count == 0) return;
-    WGPUBuffer page = device_.params_page(part.first / kMaxParamBytes / Device::kPageDispatches);
-    wgpu().QueueWriteBuffer(device_.queue(), page, 0, &params_[part.first], part.count);
-  });
+  device_.params().flush();
   WGPUCommandBuffer recorded = wgpu().CommandEncoderFinish(encoder_.get(), nullptr);
   const Handle<WGPUCommandBuffer> owner(recorded, wgpu().CommandBufferRelease);
   scope_.check();

@@ -42,7 +42,7 @@ class Dispatch {
   Commands& commands_;
   const Pipeline& pipeline_;
   Bindings bindings_{};
-  std::array<uint8_t, kMaxParamBytes> params_{};
+  Params params_{};
 };
 
 class Commands {
@@ -66,15 +66,13 @@ class Commands {
 
  private:
   friend class Dispatch;
-  void dispatch(const Pipeline& pipeline, Bindings& bindings, std::span<const uint8_t> params,
-                int64_t groups);
+  void dispatch(const Pipeline& pipeline, Bindings& bindings, const Params& params, int64_t groups);
   void end_pass();
 
   Device& device_;
   Device::Scope scope_;
   Handle<WGPUCommandEncoder> encoder_;
   Handle<WGPUComputePassEncoder> pass_;
-  std::vector<uint8_t> params_;
 };
 
 /// A run of tokens, rows or slots.
@@ -113,7 +111,7 @@ inline Choice access_choice(DType dtype, int64_t width, std::initializer_list<Ad
   return {"ACCESS", aligned ? "aligned" : "unaligned"};
 }
 
-/// For a group that sums a row: 16 lanes if the row is short, else `many`.
+/// For a group that shares a row: 16 lanes if the row is short, else `many`.
 inline Choice threads_choice(int64_t width, std::string_view many) {
   return {"THREADS", width <= 256 ? "16" : many};
 }

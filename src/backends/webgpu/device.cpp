@@ -7,7 +7,7 @@
 namespace engram::webgpu {
 namespace {
 
-constexpr size_t kMaxBindGroups = 4096;
+constexpr size_t kMaxRemembered = 4096;  // bind groups, and callers' buffers
 
 struct Caught {
   WGPUErrorType type = WGPUErrorType_NoError;
@@ -139,6 +139,19 @@ void Device::release(WGPUBuffer buffer) {
   wgpu().BufferRelease(buffer);
 }
 
+/// A write past the end always fails, and its message tells whether the buffer is mapped. That is
+/// slow, so it is done once for a handle: a storage buffer can be mapped only as it is made.
+bool Device::is_mapped(WGPUBuffer buffer) {
+  if (owns(buffer) || seen_unmapped_.contains(buffer)) return false;
+  const uint32_t word = 0;
+  wgpu().DevicePushErrorScope(handle(), WGPUErrorFilter_Validation);
+  wgpu().QueueWriteBuffer(queue(), buffer, wgpu().BufferGetSize(buffer), &word, sizeof(word));
+  if (pop_error(handle()).message.find("to be unmapped") != std::string::npos) return true;
+  if (seen_unmapped_.size() == kMaxRemembered) seen_unmapped_.clear();
+  seen_unmapped_.insert(buffer);
+  return false;
+}
+
 const Pipeline& Device::pipeline(std::string_view kernel, std::span<const Choice> choices) {
   std::string key(kernel);
   for (const Choice& choice : choices) key.append(" ").append(choice.value);
@@ -181,18 +194,10 @@ Handle<WGPUBindGroup> Device::bind_group(const Bindings& bindings) {
   if (!std::ranges::all_of(bindings, is_ours)) return make_bind_group(bindings);
   auto found = bind_groups_.find(bindings);
   if (found == bind_groups_.end()) {
-    if (bind_groups_.size() == kMaxBindGroups) bind_groups_.clear();
+    if (bind_groups_.size() == kMaxRemembered) bind_groups_.clear();
     found = bind_groups_.emplace(bindings, make_bind_group(bindings)).first;
   }
   return {found->second.get(), [](WGPUBindGroup /*kept*/) {}};
-}
-
-WGPUBuffer Device::params_page(size_t number) {
-  while (pages_.size() <= number) {
-    pages_.push_back(allocate(kPageDispatches * kMaxParamBytes,
-                              WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst));
-  }
-  return buffer_of(address_of(pages_[number]));
 }
 
 }  // namespace engram::webgpu

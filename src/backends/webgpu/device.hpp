@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "backends/webgpu/library.hpp"
+#include "backends/webgpu/params_store.hpp"
 #include "backends/webgpu/shader.hpp"
 #include "core/fork.hpp"
 #include "core/memory.hpp"
@@ -74,15 +75,16 @@ class Device {
 
   bool owns(WGPUBuffer buffer) const { return buffers_.contains(buffer); }
 
+  /// wgpu-native aborts on work that uses a mapped buffer, and cannot be asked for its state.
+  bool is_mapped(WGPUBuffer buffer);
+
   /// Compiled on first use.
   const Pipeline& pipeline(std::string_view kernel, std::span<const Choice> choices);
 
   /// To be used at once. An array without a buffer gets a stand-in.
   Handle<WGPUBindGroup> bind_group(const Bindings& bindings);
 
-  /// A uniform buffer for the params of kPageDispatches dispatches.
-  WGPUBuffer params_page(size_t number);
-  static constexpr size_t kPageDispatches = 64;
+  ParamsStore& params() { return params_; }
 
  private:
   void make_layouts();
@@ -99,11 +101,12 @@ class Device {
 
   std::recursive_mutex mutex_;
   std::unordered_set<WGPUBuffer> buffers_;
+  std::unordered_set<WGPUBuffer> seen_unmapped_;  // of callers, and never dereferenced
   std::unordered_map<std::string, Pipeline> pipelines_;
   std::map<Bindings, Handle<WGPUBindGroup>> bind_groups_;
   Handle<WGPUBindGroupLayout> group_layout_{nullptr, nullptr};
   Handle<WGPUPipelineLayout> pipeline_layout_{nullptr, nullptr};
-  std::vector<Buffer> pages_;  // after what release() uses
+  ParamsStore params_{*this};  // after what release() uses
   Buffer stand_in_;
 };
 

@@ -12,7 +12,7 @@
 #define ENGRAM_WGPU_FUNCTIONS(X)                                                                   \
   X(AdapterGetInfo) X(AdapterGetLimits) X(AdapterInfoFreeMembers) X(AdapterRelease)                \
   X(AdapterRequestDevice) X(BindGroupLayoutRelease) X(BindGroupRelease)                            \
-  X(BufferGetConstMappedRange) X(BufferGetSize) X(BufferGetUsage) X(BufferMapAsync)                \
+  X(BufferGetConstMappedRange) X(BufferGetSize) X(BufferMapAsync)                \
   X(BufferRelease) X(BufferUnmap) X(CommandBufferRelease) X(CommandEncoderBeginComputePass)        \
   X(CommandEncoderClearBuffer) X(CommandEncoderCopyBufferToBuffer) X(CommandEncoderFinish)         \
   X(CommandEncoderRelease) X(ComputePassEncoderDispatchWorkgroups) X(ComputePassEncoderEnd)        \
