@@ -8,7 +8,7 @@
 #include "engram/layer.h"
 
 /* out: row_ids' shape plus (bytes of a row), uint8. Zeros for the id -1 and for another share's
- * rows. On WebGPU the table must be on the host or the disk. */
+ * rows. */
 ENGRAM_API engram_status engram_layer_lookup_stored(engram_layer* layer,
                                                     const engram_tensor* row_ids,
                                                     const engram_tensor* out, engram_stream stream);

@@ -76,12 +76,8 @@ def test_stored_rows_travel_between_shares(place, tables, name, table):
     shares = [
         fe.Layer.load(folder, device=place.device, table=table, shard=(rank, 2)) for rank in (0, 1)
     ]
-    if place.device.startswith("webgpu") and table == "device":
-        with pytest.raises(ValueError, match='only from "host" or "disk"'):
-            shares[0].lookup_stored(row_ids)
-    else:
-        found = sum(place.call(share.lookup_stored, row_ids) for share in shares)
-        assert_array_equal(found, with_zeros(stored)[row_ids])
+    found = sum(place.call(share.lookup_stored, row_ids) for share in shares)
+    assert_array_equal(found, with_zeros(stored)[row_ids])
     rows = place.call(shares[0].dequantize, with_zeros(stored)[row_ids])
     assert_array_equal(rows, with_zeros(model.table)[row_ids])
     with pytest.raises(ValueError, match=rf"stored: .*{stored.shape[1]}"):

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "backends/webgpu/layer/lookup.hpp"
 #include "backends/webgpu/layer/pass.hpp"
 #include "backends/webgpu/ops/operators.hpp"
 #include "backends/webgpu/transfers.hpp"
@@ -43,6 +44,11 @@ class WebGpuBackend final : public Backend {
   }
   std::unique_ptr<Operators> new_operators() override {
     return std::make_unique<WebGpuOperators>(device_, *this);
+  }
+
+  void copy_rows(const RowView& view, IntArray ids, int64_t count, Address to,
+                 Queue /*queue*/) override {
+    copy_stored_rows(device_, view, ids, count, to);
   }
 
   /// A device has one queue, which orders everything.

@@ -30,6 +30,32 @@ std::string_view shader_of(Encoding encoding) {
   return "f32";
 }
 
+/// For a kernel that includes layer/table_window.
+void run_on_table(const Device& device, Dispatch& dispatch, const RowView& view, int64_t threads) {
+  dispatch.set_words("strides", vec4(view.strides[0], view.strides[1], view.strides[2]))
+      .set("share_first", view.first_row)
+      .set("share_rows", view.rows)
+      .set("is_first", 1);
+  if (view.rows == 0) return dispatch.run_threads(threads);
+  const int64_t size = device.fit("a row of the table", std::ranges::max(view.strides));
+  const int64_t shard_rows = view.shards.size() == 1 ? view.rows : view.shard_rows;
+  for_each_window(view.rows, shard_rows, [&](Window shard) {
+    for_each_window(shard.count, size, [&](Window part) {
+      for (int p = 0; p < kPlanes; ++p) {
+        const int64_t bytes = plane_bytes(view.format, p);
+        if (bytes == 0) continue;
+        const Address plane = view.shards[shard.first / shard_rows][p];
+        dispatch.bind(kPlaneNames[p], plane + part.first * view.strides[p],
+                      (part.count - 1) * view.strides[p] + bytes);
+      }
+      dispatch.set("window_first", view.first_row + shard.first + part.first)
+          .set("window_rows", part.count)
+          .run_threads(threads);
+      dispatch.set("is_first", 0);
+    });
+  });
+}
+
 }  // namespace
 
 void look_up(Commands& commands, const LayerConstants& layer, Address faults,
@@ -47,35 +73,34 @@ void look_up(Commands& commands, const LayerConstants& layer, Address faults,
       .set("group_size", format.group)
       .set("scale_type", static_cast<int64_t>(format.scale_type))
       .set("scale_bytes", bytes_of(format.scale_type))
-      .set_words("strides", vec4(view.strides[0], view.strides[1], view.strides[2]))
       .set("table_rows", layer.table_rows)
-      .set("share_first", view.first_row)
-      .set("share_rows", view.rows)
-      .set("is_first", 1)
       .set("gathered", request.gathered)
       .set("first_index", rows.first)
       .set("width", format.width)
       .set_float("tensor_scale", format.scale);
 
-  const int64_t threads = rows.count * quads_of(format.width);
-  if (view.rows == 0) return lookup.run_threads(threads);
-  const int64_t size = commands.device().fit("a row of the table", std::ranges::max(view.strides));
-  const int64_t shard_rows = view.shards.size() == 1 ? view.rows : view.shard_rows;
-  for_each_window(view.rows, shard_rows, [&](Window shard) {
-    for_each_window(shard.count, size, [&](Window part) {
-      for (int p = 0; p < kPlanes; ++p) {
-        const int64_t bytes = plane_bytes(format, p);
-        if (bytes == 0) continue;
-        const Address plane = view.shards[shard.first / shard_rows][p];
-        lookup.bind(kPlaneNames[p], plane + part.first * view.strides[p],
-                    (part.count - 1) * view.strides[p] + bytes);
-      }
-      lookup.set("window_first", view.first_row + shard.first + part.first)
-          .set("window_rows", part.count)
-          .run_threads(threads);
-      lookup.set("is_first", 0);
-    });
+  run_on_table(commands.device(), lookup, view, rows.count * quads_of(format.width));
+}
+
+void copy_stored_rows(Device& device, const RowView& view, IntArray ids, int64_t count,
+                      Address to) {
+  Vec4 sizes{};
+  int64_t words = 0;
+  for (int p = 0; p < kPlanes; ++p) {
+    sizes[p] = plane_bytes(view.format, p);
+    words += ceil_div(sizes[p], 4);
+  }
+  const int64_t bytes = row_bytes(view.format);
+  const int64_t size = device.fit("a stored row", std::max<int64_t>(bytes, ids.element_bytes));
+  Commands commands(device);
+  Dispatch copy = commands.kernel("layer/copy_rows");
+  copy.set_words("plane_bytes", sizes);
+  for_each_window(count, size, [&](Window rows) {
+    copy.bind("ids", ids, rows.count, rows.first)
+        .bind("rows", to + rows.first * bytes, rows.count * bytes);
+    run_on_table(device, copy, view, rows.count * words);
   });
+  commands.submit();
 }
 
 }  // namespace engram::webgpu

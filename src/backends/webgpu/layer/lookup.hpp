@@ -10,4 +10,7 @@ namespace engram::webgpu {
 void look_up(Commands& commands, const LayerConstants& layer, Address faults,
              const RowRequest& request, Window rows, Address out);
 
+/// See Backend::copy_rows.
+void copy_stored_rows(Device& device, const RowView& view, IntArray ids, int64_t count, Address to);
+
 }  // namespace engram::webgpu

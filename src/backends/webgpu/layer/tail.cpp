@@ -88,7 +88,8 @@ void Tail::commit(Commands& commands, const Batch& batch) const {
   const int64_t parts = std::min<int64_t>(
       state.layout.length, ceil_div(batch.tokens, std::max<int64_t>(batch.sequences, 1)));
   const int64_t slots = batch.sequences * (batch.snapshot_targets ? 2 : 1);
-  Dispatch commit = plan_.kernel(commands, "layer/commit");
+  Dispatch commit =
+      plan_.kernel(commands, "layer/commit", {threads_choice(layer_.shape.width, "64")});
   commit.set("parts", parts);
   const int64_t size = commands.device().fit("one token's value", entry_bytes(layer_));
   for_each_window(batch.tokens, size, [&](Window tokens) {

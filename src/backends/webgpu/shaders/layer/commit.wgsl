@@ -5,7 +5,8 @@
 #include layer/entry
 #include layer/plan
 #include layer/slot
-const THREADS = 64u;
+#option THREADS 16 64
+const THREADS = ${THREADS}u;
 #bind plan words
 #bind entries words
 #bind state writable_bytes
