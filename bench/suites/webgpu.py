@@ -1,4 +1,4 @@
-"""The operators and the layer on WebGPU, beside ONNX Runtime's WebGPU provider and our CUDA kernels.
+"""The operators and the layer on WebGPU, beside ONNX Runtime's WebGPU provider and our CUDA path.
 
 All arrays stay on the device. A sample is the wall time of a run of calls and one wait, divided by
 the calls, so it includes each call's cost on the host.

@@ -25,12 +25,9 @@ def in_numpy(results):
     return tuple(map(to_numpy, as_tuple(results)))
 
 
-def with_gaps(array):
-    """The same values in every other place of a larger array, in NumPy or PyTorch."""
-    if not array.ndim:
-        return array
-    repeat = getattr(array, "repeat_interleave", None) or array.repeat
-    return repeat(2, -1)[..., ::2]
+def with_gaps(place, array):
+    """The same values in every other place of a larger array."""
+    return place.put(array.repeat(2, -1))[..., ::2] if array.ndim else place.put(array)
 
 
 def shifted(place, array):
@@ -64,8 +61,8 @@ def test_results_go_to_out(place, case):
 def test_strided_inputs_and_outputs(place, case):
     expected = case.run(place)
     given = case.placed(place)
-    given |= {name: with_gaps(given[name]) for name in case.inputs}
-    out = tuple(with_gaps(place.put(np.zeros_like(result))) for result in expected)
+    given |= {name: with_gaps(place, array) for name, array in case.inputs.items()}
+    out = tuple(with_gaps(place, np.zeros_like(result)) for result in expected)
     assert_same(in_numpy(case.function(**given, out=out)), expected)
 
 

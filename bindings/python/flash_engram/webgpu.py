@@ -1,7 +1,9 @@
 """Arrays that stay on a WebGPU device between calls, in buffers of the `wgpu` package."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from ._arrays import NUMPY_DTYPES, WebGpuArray
 
 __all__ = ["Array", "Device"]
 
+_NumPy = np.ndarray[Any, Any]
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 
 
@@ -75,19 +78,37 @@ class Array(WebGpuArray):
     offset: int = 0
     strides: tuple[int, ...] | None = None
 
-    def numpy(self) -> np.ndarray[Any, Any]:
+    def numpy(self) -> _NumPy:
         """Waits for the device, and gives a copy. The buffer needs the COPY_SRC usage."""
         return self._within(self.device.wgpu.queue.read_buffer(self.buffer)).copy()
 
+    @property
+    def T(self) -> "Array":
+        """A view with the axes reversed."""
+        return self._view(np.transpose)
+
+    def reshape(self, *shape: Any) -> "Array":
+        """A view of an array that is row-major and has no gaps."""
+
+        def reshaped(layout: _NumPy) -> _NumPy:
+            if not layout.flags.c_contiguous:
+                raise ValueError(f"reshape: the strides {self.strides} would need a copy")
+            return layout.reshape(*shape)
+
+        return self._view(reshaped)
+
     def __getitem__(self, index: Any) -> "Array":
         """A view, by integers and slices."""
-        index = index if isinstance(index, tuple) else (index,)
-        if not all(isinstance(item, (int, slice)) for item in index):
+        items = index if isinstance(index, tuple) else (index,)
+        if not all(type(item) in (int, slice, EllipsisType) for item in items):
             raise TypeError(f"index: {index} must consist of integers and slices")
-        # NumPy works out the layout, on a stand-in whose memory is never touched.
+        return self._view(lambda layout: layout[items if ... in items else (*items, ...)])
+
+    def _view(self, change: Callable[[_NumPy], _NumPy]) -> "Array":
+        """NumPy works out the layout, on a stand-in whose memory must never be touched."""
         strides = self.strides or [math.prod(self.shape[i + 1 :]) for i in range(len(self.shape))]
         whole = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, strides)
-        part = whole[(*index, ...)]
+        part = change(whole)
         skipped = (part.ctypes.data - whole.ctypes.data) * NUMPY_DTYPES[self.dtype].itemsize
         return replace(self, shape=part.shape, offset=self.offset + skipped, strides=part.strides)
 
@@ -97,7 +118,7 @@ class Array(WebGpuArray):
         self._within(data)[index] = values.numpy() if isinstance(values, Array) else values
         self.device.wgpu.queue.write_buffer(self.buffer, 0, data)
 
-    def _within(self, data: Any) -> np.ndarray[Any, Any]:
+    def _within(self, data: Any) -> _NumPy:
         dtype = NUMPY_DTYPES[self.dtype]
         strides = self.strides and tuple(stride * dtype.itemsize for stride in self.strides)
         return np.ndarray(self.shape, dtype, data, self.offset, strides)
