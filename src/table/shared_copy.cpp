@@ -113,7 +113,7 @@ Buffer attach(const Segment& segment, const std::string& name) {
   const int64_t reserved = segment.bytes + 2 * kHugePage;
   void* range = mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (range == MAP_FAILED) return nullptr;
-  const Buffer owner(range, [reserved, name](void* start) {
+  Buffer owner(range, [reserved, name](void* start) {
     munmap(start, reserved);
     Notice notice(name, 0);
     if (notice.is_open()) notice.try_lock();  // the last user removes it

@@ -41,10 +41,10 @@ class Stage {
   // The queued tasks. Each returns when one more part is in pinned memory.
   template <int32_t kIdBytes, bool kInParts>
   static void first_part(void* ticket);
-  static void next_part(void* stage);
+  static void next_part(void* context);
 
-  /// The background's task.
-  static void read_later_parts(void* stage);
+  /// The background's task. Its context, like that of next_part, is the stage.
+  static void read_later_parts(void* context);
 
   GatheringTable& table_;
   Memory& device_;
