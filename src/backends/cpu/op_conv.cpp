@@ -120,13 +120,16 @@ class Slab {
     const Strided<T> output = in_tokens(op_.output, s, position);
     T* out = output.stride == 1 ? output.data : copies + kernel * size;
     const T* bias = op_.bias ? op_.bias.as<T>() + first_ : nullptr;
+    // The slab's next position is on other pages, where the hardware does not read ahead.
+    const int64_t ahead = op_.channels_last && position + 1 < s.length ? op_.channels : 0;
     const auto convolve = [&](int64_t i, auto count) HWY_ATTR {
       Floats sum = bias != nullptr ? load_floats<T>(bias, i, count) : hn::Zero(kFloats);
       for (int64_t j = 0; j < kernel; ++j) {
         sum = hn::MulAdd(load_floats<T>(taps, j * size + i, count),
                          load_floats<T>(inputs[j], i, count), sum);
       }
-      prefetch_line(out + i);
+      prefetch_line(inputs[kernel - 1] + ahead + i);
+      prefetch_line(out + ahead + i);
       return sum;
     };
     for_each_activated(size, op_.silu, convolve, [&](int64_t i, auto count, Floats y) HWY_ATTR {

@@ -14,8 +14,8 @@ namespace {
 constexpr int64_t kTileBytes = 2 * kTileElements;
 constexpr int64_t kPairBytes = 4 * kPanel;
 
-// A piece is two thirds of the first-level cache.
-constexpr int64_t kChunkSteps = 16;
+// A piece is a third of the first-level cache; the inputs and the sums pass through the rest.
+constexpr int64_t kChunkSteps = 8;
 
 /// Moves a piece of e4m3 into bfloat16, which holds a code times a power of two exactly.
 ENGRAM_AVX512_BF16 void widen(Piece& piece, void* buffer, Lookahead& lookahead) {

@@ -7,7 +7,7 @@ namespace {
 
 // The tokens that share one reading of the weights: enough to hide it behind their arithmetic, and
 // few enough for their inputs to stay in the second-level cache. Every kernel's group divides it.
-constexpr int64_t kRunTokens = 192;
+constexpr int64_t kRunTokens = 384;
 
 ProductKernel kernel_for(Isa isa, [[maybe_unused]] DType dtype) {
 #ifdef __x86_64__
