@@ -37,19 +37,21 @@ class QwenWeights:
         self.scale = self.tensors.pop(f"{TABLE}.weight_scale").float().reshape(())
 
 
-def transformers_layer(weights: QwenWeights) -> Callable[[Any, Any], Any]:
-    """From ids (B, S) and a bfloat16 hidden state (B, S, C * D) to the new hidden state."""
+def transformers_layer(weights: QwenWeights, dtype: str = "bfloat16") -> Callable[[Any, Any], Any]:
+    """From ids (B, S) and a hidden state (B, S, C * D) to the new hidden state."""
     import torch
     from transformers.models.qwen4_exp import modeling_qwen4_exp as qwen
 
     def rows(ids: Any) -> Any:
         codes = torch.nn.functional.embedding(ids, weights.codes).view(torch.float8_e4m3fn)
-        return (codes.float() * weights.scale).bfloat16()
+        return (codes.float() * weights.scale).to(getattr(torch, dtype))
 
     with torch.device("meta"):
         layer = qwen.Qwen4ExpTextPLELayer(qwen.Qwen4ExpTextConfig(**weights.config), 1, 0)
     tensors = {name: tensor.clone() for name, tensor in weights.tensors.items()}  # off the file
+    layer.requires_grad_(False)
     layer.load_state_dict(tensors | {f"{TABLE}.weight": weights.codes}, assign=True)
+    layer.to(getattr(torch, dtype))
     layer.ple_embedding.ngram_embedding.forward = rows
     return lambda ids, hidden: hidden + layer(hidden, ids, None)
 

@@ -21,8 +21,6 @@ from bench.suites._bare_projection import bare_projections, normal
 from bench.suites._qwen_peers import OnnxLayer, QwenWeights, transformers_layer
 
 FP8 = "FlashEngram, FP8 projection"
-EAGER = "transformers"
-COMPILED = "transformers, compiled"
 ONNX = "ONNX Runtime, float32"
 
 # The peers run at these sizes. At each, compiling takes a minute and their memory is some GB.
@@ -30,9 +28,16 @@ PEER_TOKENS = (1, 64, 2048)
 
 # A contender is left out of a case in which one of its calls would take longer. Without bfloat16
 # instructions, PyTorch's product would take minutes.
-LONGEST_CALL_US = 20e6
+LONGEST_CALL_US = 5e6
 
 Calls = dict[str, Callable[[], object]]
+
+
+def transformers_dtype() -> str:
+    """Its faster type. Where PyTorch has no bfloat16 kernels, that type is far slower."""
+    import torch
+
+    return "bfloat16" if torch.ops.mkldnn._is_mkldnn_bf16_supported() else "float32"
 
 
 class Contenders:
@@ -62,10 +67,11 @@ class Contenders:
     def _transformers(self) -> dict[str, Callable[[Any, Any], Any]]:
         import torch
 
-        eager = transformers_layer(self._weights)
+        eager = transformers_layer(self._weights, transformers_dtype())
+        name = f"transformers, {transformers_dtype()}"
         if self.settings.quick:
-            return {EAGER: eager}
-        return {EAGER: eager, COMPILED: torch.compile(eager, dynamic=False)}
+            return {name: eager}
+        return {name: eager, f"{name}, compiled": torch.compile(eager, dynamic=False)}
 
     @cached_property
     def _onnx(self) -> OnnxLayer | None:
@@ -85,6 +91,7 @@ class Contenders:
             ids.reshape(len(case.lengths), -1),
             hidden.view(len(case.lengths), -1, hidden.shape[1]),
         )
+        hidden = hidden.to(getattr(torch, transformers_dtype()))
         calls: Calls = {}
         for name, layer in self._transformers.items():
             if self.affords(name, case):
