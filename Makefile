@@ -28,7 +28,7 @@ help: ## List the targets
 demo: build ## Run a checkpoint of the real shape on real text, on the GPU if there is one
 	$(BUILD)/engram synth $(BUILD)/demo --table-size 1GB
 	$(BUILD)/engram inspect $(BUILD)/demo
-	head -n 180 examples/data/alice.ids | $(BUILD)/engram run $(BUILD)/demo --ids - \
+	head -n 90 examples/data/alice.ids | $(BUILD)/engram run $(BUILD)/demo --ids - \
 	  --device auto --random-hidden 0 --repeat 3 --compare
 
 test: TESTS = ON

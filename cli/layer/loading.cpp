@@ -5,12 +5,14 @@
 #include <random>
 
 #include "layer/floats.hpp"
+#include "layer/resident.hpp"
 #include "system/progress.hpp"
 
 namespace engram::cli {
 namespace {
 
 std::string best_device() {
+  if (!has_cuda_driver()) return "cpu";  // listing the devices would start Vulkan for nothing
   for (const std::string& name : devices()) {
     if (name.starts_with("cuda")) return name;
   }

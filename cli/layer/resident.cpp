@@ -7,8 +7,7 @@
 namespace engram::cli {
 namespace {
 
-/// Calls the CUDA driver, which a CUDA layer has already loaded. Its addresses are as wide as
-/// pointers, and its results are 0 for success.
+/// Calls the CUDA driver. Its addresses are as wide as pointers, and its results are 0 for success.
 template <class... Args>
 int try_driver(const char* name, Args... args) {
   static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
@@ -31,6 +30,8 @@ void use_device(int index) {
 }
 
 }  // namespace
+
+bool has_cuda_driver() { return try_driver("cuInit", 0) == 0; }
 
 Resident::Resident(const Layer& layer, Array array)
     : host_(std::move(array)), device_index_(layer.info().device_index) {

@@ -7,6 +7,8 @@
 
 namespace engram::cli {
 
+bool has_cuda_driver();
+
 /// An array where the layer uses it in place, so that a call's time holds no copies: in a CUDA
 /// layer's own memory, and otherwise on the host.
 class Resident {
