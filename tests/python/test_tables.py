@@ -104,6 +104,7 @@ def test_shares_are_even_take_global_ids_and_scale_once(place, tables, table):
     assert_accurate(place.call(shares[1], ids, hidden, rows=rows), model, ids, hidden)
 
 
+@pytest.mark.foreign
 def test_a_table_of_the_real_size_serves_from_disk_in_little_memory(device, tmp_path, load):
     table = SparseTable(tmp_path)
     ids, hidden = table.model.inputs(np.random.default_rng(0), (2, 12))
@@ -122,6 +123,7 @@ def test_a_table_of_the_real_size_serves_from_disk_in_little_memory(device, tmp_
     assert resident_bytes() - before < 500e6
 
 
+@pytest.mark.foreign
 def test_a_host_table_takes_its_own_size_and_no_more_while_it_loads(device, tmp_path, load):
     SparseTable(tmp_path, head_size=55_000)  # a little over 128 MiB
     load(device, table="host")

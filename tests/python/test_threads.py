@@ -68,6 +68,7 @@ def test_thread_counts(checkpoint, model, rng):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.foreign
 def test_a_forked_child_works_or_says_why_not(device, rng, tmp_path, dtype):
     """The parent has used its workers, and forks with a prefetch pending."""
     model = qwen_model(width=128, row_width=32)
