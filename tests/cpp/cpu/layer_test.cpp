@@ -1,3 +1,4 @@
+#include "backends/cpu/weights.hpp"
 #include "core/error.hpp"
 #include "layer_support.hpp"
 
@@ -90,6 +91,18 @@ TEST_P(Layer, AProjectionInFp8BlocksIsExact) {
                        {random_call(shape, dtype, {4}), random_call(shape, dtype, {40})});
     }
   }
+}
+
+TEST_P(Layer, WeightsAreKeptInTheNarrowestTypeThatLosesNothing) {
+  const auto kept_as = [](const LayerDescription& description, DType dtype) {
+    return choose_weights({description, LayerConstants(description, dtype), false, 1}).type;
+  };
+  LayerDescription description = random_layer(kWholeTiles, DType::kBf16, false);
+  EXPECT_EQ(kept_as(description, DType::kF32), DType::kBf16);
+  store_as_fp8_blocks(description);
+  EXPECT_EQ(kept_as(description, DType::kBf16), DType::kE4M3);
+  description.projection[0].format.scale = 0.3F;
+  EXPECT_EQ(kept_as(description, DType::kF32), DType::kF32);
 }
 
 TEST_P(Layer, ANanAmongFp8WeightsIsNotReadAsANumber) {

@@ -47,7 +47,7 @@ class IsaTest : public testing::TestWithParam<Isa> {
 
   std::shared_ptr<Backend> cpu_ = make_cpu_backend(GetParam());
   std::shared_ptr<Backend> reference_ = make_reference_backend();
-  std::mt19937_64 random_{7};
+  std::mt19937_64 random_{7};  // NOLINT(bugprone-random-generator-seed)
 };
 
 std::vector<Isa> machine_isas();
