@@ -9,7 +9,16 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
-from support import Place, Texts, assert_accurate, qwen_model, saved, step, write_qwen
+from support import (
+    Place,
+    Texts,
+    assert_accurate,
+    qwen_model,
+    relative_error,
+    saved,
+    step,
+    write_qwen,
+)
 from support.operator_cases import conv_case, gate_case, gather_case, hash_case
 from support.operators import assert_same
 from support.webgpu import callers_device, new_device
@@ -176,6 +185,41 @@ def test_subnormal_infinite_and_nan_products_are_exact():
     )
     with np.errstate(all="ignore"):
         assert_same([found], [data.astype(np.float32) * scales])
+
+
+def test_affine_rows_are_rounded_once_at_any_magnitude():
+    """WGSL's fma() may round twice. The reference's is the C library's."""
+    rng, rows = np.random.default_rng(0), 4000
+    scales = rng.integers(0, 2**32, (rows, 1), np.uint32)
+    # Of either sign, and near enough to the products to cancel them.
+    biases = (scales + rng.integers(-12 << 23, 12 << 23, (rows, 1))) % 2**31
+    biases = (biases + (rng.integers(0, 2, (rows, 1)) << 31)).astype(np.uint32)
+    codes = rng.integers(0, 2**32, (rows, 8), np.uint32)
+    arrays = {
+        "table": fe.Quantized(codes, scales.view(np.float32), biases.view(np.float32)),
+        "multipliers": [1, 3],
+        "head_sizes": [rows],
+        "vocab_size": 9,
+        "eos_id": 0,
+        "epsilon": 1e-6,
+    }
+    for name in ("key_projection", "value_projection"):
+        arrays[name] = np.ones((4, 32), np.float32)
+    arrays["key_norm"] = arrays["query_norm"] = np.ones((1, 4), np.float32)
+    found, expected = (
+        fe.Layer.from_arrays(**arrays, device=device, dtype="float32").lookup(np.arange(rows))
+        for device in ("webgpu", "reference")
+    )
+    assert_same([found], [expected])
+
+
+@pytest.mark.parametrize("tokens", [4, 140])
+def test_error_of_the_fp8_projection(tmp_path, tokens):
+    """Rounding a weight to three bits of mantissa moves it by 2.7% on average."""
+    model = qwen_model(width=40, row_width=20)
+    layer = fe.Layer.load(write_qwen(tmp_path, model), device="webgpu", projection="fp8")
+    ids, hidden = model.inputs(np.random.default_rng(0), (1, tokens))
+    assert 0.015 < relative_error(layer(ids, hidden) - hidden, model.term(ids, hidden)) < 0.05
 
 
 def test_a_locale_with_a_decimal_comma(tmp_path, monkeypatch):

@@ -43,6 +43,7 @@ void expect_same_process(uint32_t generation) {
 Device::Scope::Scope(Device& device) : device_(device) {
   expect_same_process(device.generation_);  // first: a child may find the mutex held for ever
   lock_ = std::unique_lock(device.mutex_);
+  device.release_freed();
   wgpu().DevicePushErrorScope(device.handle(), WGPUErrorFilter_OutOfMemory);
   wgpu().DevicePushErrorScope(device.handle(), WGPUErrorFilter_Validation);
 }
@@ -128,15 +129,31 @@ Buffer Device::allocate(int64_t bytes, WGPUBufferUsage usage) {
   return buffer;
 }
 
-/// WebGPU keeps the memory until the work that uses it is done.
+/// Never waits for the device's user, who may be running a callback of the caller that in turn
+/// waits for this thread, as one that needs Python's lock does. The next scope then does the rest.
 void Device::release(WGPUBuffer buffer) {
   if (generation_ != fork_generation()) return;
-  const std::lock_guard lock(mutex_);
-  buffers_.erase(buffer);
-  std::erase_if(bind_groups_, [&](const auto& entry) {
-    return std::ranges::find(entry.first, buffer, &Binding::buffer) != entry.first.end();
-  });
-  wgpu().BufferRelease(buffer);
+  {
+    const auto lock = brief_lock();
+    freed_.push_back(buffer);
+  }
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) release_freed();
+}
+
+/// WebGPU keeps the memory until the work that uses it is done.
+void Device::release_freed() {
+  std::vector<WGPUBuffer> freed;
+  {
+    const auto lock = brief_lock();
+    freed.swap(freed_);
+  }
+  for (WGPUBuffer buffer : freed) {
+    buffers_.erase(buffer);
+    std::erase_if(bind_groups_, [&](const auto& entry) {
+      return std::ranges::find(entry.first, buffer, &Binding::buffer) != entry.first.end();
+    });
+    wgpu().BufferRelease(buffer);
+  }
 }
 
 /// A write past the end always fails, and its message tells whether the buffer is mapped. That is

@@ -90,6 +90,7 @@ class Device {
   void make_layouts();
   Handle<WGPUBindGroup> make_bind_group(const Bindings& bindings) const;
   void release(WGPUBuffer buffer);
+  void release_freed();
 
   const uint32_t generation_ = fork_generation();
   const int32_t index_;
@@ -99,7 +100,9 @@ class Device {
   WGPULimits limits_{};
   int64_t window_bytes_ = 0;
 
-  std::recursive_mutex mutex_;
+  std::vector<WGPUBuffer> freed_;  // under brief_lock()
+
+  std::recursive_mutex mutex_;  // for all that follows
   std::unordered_set<WGPUBuffer> buffers_;
   std::unordered_set<WGPUBuffer> seen_unmapped_;  // of callers, and never dereferenced
   std::unordered_map<std::string, Pipeline> pipelines_;

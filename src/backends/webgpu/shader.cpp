@@ -133,10 +133,4 @@ Shader compose_shader(std::string_view kernel, std::span<const Choice> choices) 
   return Composer(kernel, choices).compose();
 }
 
-std::vector<std::string_view> shader_files() {
-  std::vector<std::string_view> names;
-  for (const ShaderFile& file : kFiles) names.push_back(file.name);
-  return names;
-}
-
 }  // namespace engram::webgpu

@@ -52,7 +52,4 @@ struct Shader {
 /// An option that is not chosen has its first value.
 Shader compose_shader(std::string_view kernel, std::span<const Choice> choices);
 
-/// The path of every file, without its extension.
-std::vector<std::string_view> shader_files();
-
 }  // namespace engram::webgpu

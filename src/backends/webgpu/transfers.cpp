@@ -163,13 +163,16 @@ void Transfers::download_piece(uint8_t* to, Address from, int64_t bytes) {
                         {nullptr, WGPUCallbackMode_AllowSpontaneous, keep, &status});
   while (status == WGPUMapAsyncStatus{}) wgpu().DevicePoll(device_.handle(), 1, nullptr);
   unfinished_bytes_ = 0;
+  const bool is_mapped = status == WGPUMapAsyncStatus_Success;
+  if (is_mapped) {
+    const void* mapped = wgpu().BufferGetConstMappedRange(buffer_of(readback), 0, size);
+    memcpy(to, static_cast<const uint8_t*>(mapped) + lead, bytes);
+    wgpu().BufferUnmap(buffer_of(readback));  // before anything can throw
+  }
   scope.check();
-  if (status != WGPUMapAsyncStatus_Success) {
+  if (!is_mapped) {
     fail(ENGRAM_ERROR_DEVICE, "{} was lost while its results were read", device_.place().text());
   }
-  const void* mapped = wgpu().BufferGetConstMappedRange(buffer_of(readback), 0, size);
-  memcpy(to, static_cast<const uint8_t*>(mapped) + lead, bytes);
-  wgpu().BufferUnmap(buffer_of(readback));
 }
 
 void Transfers::wait() {

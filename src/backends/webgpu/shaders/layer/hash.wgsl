@@ -19,7 +19,8 @@ fn mix_of(b: u32, position: i32, order: u32) -> Int64 {
   for (var k = 0u; k < order; k++) {
     let id = id_at(b, position - i32(k));
     let absent = id == NONE;
-    cut |= select(absent || id == params.eos, absent && params.mask_cuts_own_history != 0u, k == 0u);
+    cut |= select(absent || id == params.eos, absent && params.mask_cuts_own_history != 0u,
+                  k == 0u);
     var token = params.fill;
     if !cut && !absent { token = select(Int64(id, 0u), token_map_int(id), token_map_given()); }
     mixed ^= multiply64(token, multipliers_int(k));

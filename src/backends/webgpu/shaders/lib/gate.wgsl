@@ -1,7 +1,10 @@
 // The twin of math/gate.hpp.
 
 // exp() need not give infinity when it overflows. The select keeps a NaN, which min() may drop.
-fn sigmoid(x: vec4f) -> vec4f { return 1.0 / (1.0 + exp(select(-x, vec4f(87.0), x < vec4f(-87.0)))); }
+fn sigmoid(x: vec4f) -> vec4f {
+  return 1.0 / (1.0 + exp(select(-x, vec4f(87.0), x < vec4f(-87.0))));
+}
+
 fn silu(x: vec4f) -> vec4f { return x * sigmoid(x); }
 
 // One quad's part of the sums of key squares, query squares, products and value squares.

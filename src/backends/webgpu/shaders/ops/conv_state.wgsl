@@ -17,7 +17,9 @@ fn new_code(s: Span, i: u32, c: u32, before: u32) -> u32 {
     if i >= captured_tokens(s) { return 0u; }
     position = i32(i);
   }
-  if position < 0 { return select(before, past_code(s.index, position, c), params.first_input == 0u); }
+  if position < 0 {
+    return select(before, past_code(s.index, position, c), params.first_input == 0u);
+  }
   let at = select(s.begin * params.channels + c * s.count + u32(position),
                   (s.begin + u32(position)) * params.channels + c, params.channels_last != 0u);
   if at - params.first_input >= params.window_inputs { return before; }

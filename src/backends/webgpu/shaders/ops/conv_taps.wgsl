@@ -13,4 +13,6 @@ fn tap_position(position: u32, j: u32) -> i32 {
   return i32(position - (params.taps - 1u - j) * params.dilation);
 }
 
-fn finished(sums: vec4f) -> vec4u { return encode(select(sums, silu(sums), params.activates != 0u)); }
+fn finished(sums: vec4f) -> vec4u {
+  return encode(select(sums, silu(sums), params.activates != 0u));
+}

@@ -10,8 +10,9 @@ fn work(item: u32) {
   let quads = (params.inner + 3u) / 4u;
   let r = item / quads;
   let i = item % quads * 4u;
-  let row = row_at((params.first_output + r) % params.count);
-  let slice = select((params.first_output + r) / params.count * params.rows + row, NONE, row == NONE);
+  let whole = params.first_output + r;
+  let row = row_at(whole % params.count);
+  let slice = select(whole / params.count * params.rows + row, NONE, row == NONE);
   if !takes(slice) { return; }
   var lanes = vec4u();
   if slice != NONE {
@@ -26,7 +27,8 @@ fn work(item: u32) {
     }
     let scale = decode(
         vec4u(scales_element(s.x), scales_element(s.y), scales_element(s.z), scales_element(s.w)));
-    let zeros = vec4f(zero_point_at(z.x), zero_point_at(z.y), zero_point_at(z.z), zero_point_at(z.w));
+    let zeros =
+        vec4f(zero_point_at(z.x), zero_point_at(z.y), zero_point_at(z.z), zero_point_at(z.w));
     lanes = dequantize(codes_at(slice_start(slice), i), zeros, scale);
   }
   gathered_store(r * params.inner + i, params.inner - i, lanes);
