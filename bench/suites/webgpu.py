@@ -74,7 +74,7 @@ class Resident:
 
     def __init__(self, work: Work, steps: int, put: Callable[[Any], Any], wait: Callable[[], Any]):
         self.wait = wait
-        inputs = {name: a if a is None else put(a) for name, a in work.inputs.items()}
+        inputs = {name: put(a) for name, a in work.inputs.items() if a is not None}
         if "vocab_sizes" in inputs:  # checked on the host, so on the device it would cost a wait
             inputs["vocab_sizes"] = work.inputs["vocab_sizes"]
         self.outputs = results(work.call(inputs)())

@@ -29,6 +29,7 @@
 namespace engram::webgpu {
 
 struct Library {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name that is declared
 #define ENGRAM_DECLARE(name) decltype(&wgpu##name) name = nullptr;
   ENGRAM_WGPU_FUNCTIONS(ENGRAM_DECLARE)
 #undef ENGRAM_DECLARE
