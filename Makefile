@@ -31,12 +31,12 @@ demo: build ## Run a checkpoint of the real shape on real text, on the GPU if th
 	head -n 90 examples/data/alice.ids | $(BUILD)/engram run $(BUILD)/demo --ids - \
 	  --device auto --random-hidden 0 --repeat 3 --compare
 
-test: TESTS = ON
+test: tests_flag = -DENGRAM_TESTS=ON
 test: test-packages $(VENV)/test.done build ## Run every test
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	$(with_package) $(bin)/pytest $(PYTEST_ARGS)
 
-bench: TESTS = ON
+bench: tests_flag = -DENGRAM_TESTS=ON
 bench: test-packages $(VENV)/test.done build ## Measure against the peers; ARGS=--help for more
 	$(with_package) $(bin)/python -m bench --out $(BUILD)/bench --scratch $(BUILD)/scratch $(ARGS)
 
@@ -68,7 +68,7 @@ native_files = git ls-files '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh'
 
 configure: $(VENV)/build.done $(compiler)
 	cmake -S . -B $(BUILD) -G Ninja -DENGRAM_PYTHON=ON -DPython_EXECUTABLE=$(bin)/python \
-	  -DENGRAM_TESTS=$(or $(TESTS),OFF) $(cuda_flags) $(CMAKE_ARGS)
+	  $(tests_flag) $(cuda_flags) $(CMAKE_ARGS)
 
 packages:
 	scripts/install-packages apt-packages.txt

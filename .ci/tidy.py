@@ -33,8 +33,8 @@ def main(build: str, *chosen: str) -> None:
     entries = {Path(entry["file"]).resolve(): entry for entry in database}
     listing = ["git", "ls-files", "*.c", "*.cpp", "*.cu"]
     names = chosen or subprocess.check_output(listing, cwd=ROOT, text=True).split()
-    # The programs that no target of this build compiles use the public headers alone.
-    outside = {"command": f"c++ -I{shlex.quote(str(ROOT / 'include'))}"}
+    # For the few files that no target of this build compiles.
+    outside = {"command": shlex.join(["c++", f"-I{ROOT / 'include'}", f"-I{ROOT / 'src'}"])}
 
     def passes(name: str) -> bool:
         source = ROOT / name
