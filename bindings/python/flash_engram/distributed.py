@@ -125,15 +125,6 @@ def _load_share(path: StrPath, group: Any, **options: Any) -> Layer:
     device = device_name(options.pop("device", "cpu" if "cpu" in backends_of(group) else "cuda"))
     if device == "cuda" and torch.cuda.is_available():
         device = f"cuda:{torch.cuda.current_device()}"
-    if device.startswith("webgpu"):
-        # Rows travel through the host, so that is where they should be.
-        if options.get("table") == "device":
-            raise ValueError('table: a divided table on webgpu must be "host" or "disk"')
-        if options.get("table", "auto") == "auto":
-            try:
-                return _load_share(path, group, **options | {"device": device, "table": "host"})
-            except MemoryError:
-                options["table"] = "disk"
     shard = (dist.get_rank(group), dist.get_world_size(group))
     return Layer.load(path, device=device, shard=shard, **options)
 
