@@ -91,8 +91,6 @@ OperatorLaunch::OperatorLaunch(std::initializer_list<OperatorInput> inputs,
 
 Operators& OperatorLaunch::kernels() const {
   if (!work_->operators) work_->operators = backend_.new_operators();
-  if (!work_->operators)
-    fail(ENGRAM_ERROR_DEVICE, "device: '{}' has no operators", backend_.name());
   return *work_->operators;
 }
 
