@@ -23,8 +23,8 @@ from bench.suites._qwen_peers import OnnxLayer, QwenWeights, transformers_layer
 FP8 = "FlashEngram, FP8 projection"
 ONNX = "ONNX Runtime, float32"
 
-# The peers run at these sizes. At each, compiling takes a minute and their memory is some GB.
-PEER_TOKENS = (1, 64, 2048)
+# The peers run these. They take no packed batches, and compiling takes over a minute for each.
+PEER_CASES = ("decode 1", "decode 64", "prefill 2048")
 
 # A contender is left out of a case in which one of its calls would take longer. Without bfloat16
 # instructions, PyTorch's product would take minutes.
@@ -121,7 +121,7 @@ class Contenders:
 
         notes: dict[str, float | str] = {}
         peak = {OURS: peak_host_bytes(calls[OURS])}
-        if whole and family is QWEN and case.tokens in PEER_TOKENS:
+        if whole and family is QWEN and case.name in PEER_CASES:
             term = out.float() - hidden
             calls[FP8]()
             notes["error of the FP8 projection"] = expect_close(
@@ -151,7 +151,7 @@ def _scaling(contenders: Contenders) -> Iterator[Result]:
 
     settings, group = contenders.settings, "Layer by threads, CPU"
     counts = {min(2**i, settings.threads) for i in range(settings.threads.bit_length() + 1)}
-    for case in (case for case in cases(settings) if case.tokens in PEER_TOKENS):
+    for case in (case for case in cases(settings) if case.name in PEER_CASES):
         for threads in sorted(counts):
             if settings.wants(group, name := f"{case.name} on {threads}"):
                 fe.set_num_threads(threads)
