@@ -25,7 +25,7 @@ from bench.suites._sparse import sparse_table
 
 STEPS = 4
 PEER = "kernel reads host memory"
-IN_PLACE_ROWS = 16384  # the largest lookup for which the kernel reads a host table itself
+IN_PLACE_ROWS = 8192  # the largest lookup for which the kernel reads a host table itself
 
 
 def time_lookups(layer: fe.Layer, tokens: int, seconds: float) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def measure(table: Any, placement: str, group: str, settings: Settings) -> Itera
     expected = hidden.astype(np.float64) + table.model.term(ids, hidden)
     expect_close("the float64 model", layer(ids, hidden), expected, 1e-2)
 
-    for tokens in (1, 2048) if settings.quick else (1, 64, 256, 1024, 1280, 2048, 8192):
+    for tokens in (1, 2048) if settings.quick else (1, 64, 256, 512, 576, 1024, 2048, 8192):
         if settings.wants(group, f"{tokens} tokens"):
             before = layer.stats()
             times = time_lookups(layer, tokens, settings.seconds)

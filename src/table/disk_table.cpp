@@ -193,7 +193,7 @@ class DiskTable final : public GatheringTable {
 
   const char* placement() const override { return "disk"; }
   const RowView* in_place(int64_t /*count*/) const override { return nullptr; }
-  bool reads_files() const override { return true; }
+  bool can_fail() const override { return true; }
 
   std::unique_ptr<RowReader> new_reader() override {
     return std::make_unique<DiskReader>(share(), cache_, workers_);

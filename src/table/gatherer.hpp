@@ -36,9 +36,7 @@ class GatheringTable : public Table {
   Memory& device() const { return device_; }
 
   virtual std::unique_ptr<RowReader> new_reader() = 0;
-
-  /// Reads from files can fail, and gain from being made all at once.
-  virtual bool reads_files() const { return false; }
+  virtual bool can_fail() const { return false; }
 
   /// reader.read(), counted and timed.
   void read(RowReader& reader, IntArray ids, const RowView& to, int threads);

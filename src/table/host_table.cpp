@@ -17,7 +17,7 @@ namespace engram {
 namespace {
 
 /// Up to this many rows, a kernel's own reads over the bus beat a round trip to the host's threads.
-constexpr int64_t kMostRowsInPlace = 16384;
+constexpr int64_t kMostRowsInPlace = 8192;
 
 /// Fewer threads gather more slowly than a kernel reads, at any size.
 constexpr int kFewestGatherThreads = 6;

@@ -15,7 +15,7 @@ from support.tables import FORMATS, SparseTable, write_table_in
 import flash_engram as fe
 
 PLACEMENTS = ("device", "host", "disk")
-MANY = 70_000  # rows, for which CUDA lets THREADS gather, in several parts
+MANY = 20_000  # rows, for which CUDA lets THREADS gather
 THREADS = 8
 REAL_SHARD_ROWS = 2_500_012
 REAL_ROWS = 128 * REAL_SHARD_ROWS

@@ -125,16 +125,15 @@ TEST(Gatherer, AQueuedGatherKeepsItsCountAndReadsTheIdsOfEachReplay) {
   EXPECT_EQ(device.allocations, allocations);
 }
 
-TEST(Gatherer, ALargeBatchGoesOverInPartsAlsoInAGraph) {
+TEST(Gatherer, ThreadsGatherPlanesOfWholeVectorsAndOfOddSizes) {
   constexpr RowFormat kNvfp4{Encoding::kFp4Blocks, 32, 16, 0, DType::kE4M3};  // planes of 16 and 2
   const TestTable source(kNvfp4, 1000, 96);
   TestDevice device(ENGRAM_MEMORY_CUDA);
   const auto table = open_table(source.stored, device, {"host"});
   const auto gatherer = table->new_gatherer();
-  std::vector<int64_t> ids(70'001);
+  std::vector<int64_t> ids(7001);
   device.capturing = true;
   const RowRequest request = gatherer->gather(as_array(ids), std::ssize(ids), {.threads = 2});
-  EXPECT_GT(device.graph.size(), 6U);
   for (unsigned step = 0; step < 2; ++step) {
     std::ranges::copy(random_ids(std::ssize(ids), 1000, step), ids.begin());
     device.replay();
