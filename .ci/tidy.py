@@ -21,6 +21,9 @@ def clang_flags(source: Path, entry: dict[str, str]) -> list[str]:
         )
     joined = re.sub(r"(-isystem)[\0=]", r"\1", "\0".join(words)).split("\0")
     flags = [word for word in joined if word.startswith(("-I", "-D", "-isystem", "-m"))]
+    if "-fopenmp" in words:  # omp.h comes with GCC
+        headers = subprocess.check_output([compiler, "-print-file-name=include"], text=True)
+        flags += ["-fopenmp", f"-idirafter{headers.strip()}"]
     if source.suffix == ".cu":
         toolkit = Path(compiler).resolve().parents[1]
         flags += ["-xcuda", "--cuda-device-only", "--cuda-gpu-arch=sm_90", "-nocudalib"]
