@@ -194,6 +194,34 @@ def test_the_providers_threads_reach_the_kernels(threads, message):
 
 @needs_schemas
 @pytest.mark.filterwarnings("ignore:Specified provider")
+@pytest.mark.parametrize("provider", ["CPUExecutionProvider", "CUDAExecutionProvider", PROVIDER])
+@pytest.mark.parametrize(("entry", "chosen"), [(None, "-1"), ("-2", "-2")])
+def test_the_configured_threads_come_before_onnxruntimes_own(provider, entry, chosen):
+    # The refusal of a bad count shows which one reached the kernel.
+    case, options = gate_case(0), session_options()
+    options.intra_op_num_threads = -1
+    if entry:
+        options.add_session_config_entry("ep.flashengramexecutionprovider.threads", entry)
+    ours = session(case.model().SerializeToString(), sess_options=options, providers=[provider])
+    with pytest.raises(InvalidArgument, match=f"threads: {chosen} "):
+        case.run_in(ours)
+
+
+@needs_schemas
+def test_our_kernels_run_wherever_the_list_has_our_provider():
+    """`get_available_providers()` has it last, once it is registered."""
+    case, providers = full_cases()["NGramHashMapping"], ["CPUExecutionProvider", PROVIDER]
+    case["vocab_sizes"][0] = 0
+    ours = session(
+        case.model().SerializeToString(), sess_options=session_options(), providers=providers
+    )
+    assert ours.get_providers() == providers[::-1]
+    with pytest.raises(InvalidArgument, match="vocab_sizes: entry 0 is 0, but must be positive"):
+        case.run_in(ours)
+
+
+@needs_schemas
+@pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.parametrize("provider", ["CPUExecutionProvider", "CUDAExecutionProvider"])
 def test_sessions_share_options_and_run_in_threads(provider):
     # Only the plug-in has a CPU kernel for this operator.

@@ -44,19 +44,36 @@ def session(model: StrPath | bytes, **options: Any) -> Any:
     settings = options.pop("sess_options", None) or onnxruntime.SessionOptions()
     if settings.has_providers():
         raise ValueError("sess_options: it holds providers, which must be given as `providers`")
-    providers = list(options.pop("providers", None) or ["CPUExecutionProvider"])
-    if (each := options.pop("provider_options", None)) is not None:
-        providers = list(zip(providers, each, strict=True))
-    names = [entry if isinstance(entry, str) else entry[0] for entry in providers]
-    if "CUDAExecutionProvider" in names:
-        _add_custom_ops(settings)
+    providers = _with_options(options.pop("providers", None), options.pop("provider_options", None))
+    ours = providers.pop(PROVIDER, {})
+    if _entry(settings, _THREADS_ENTRY) is None:
+        ours = {"threads": settings.intra_op_num_threads} | ours
+    if "CUDAExecutionProvider" in providers:
+        _add_custom_ops(settings, ours.get("threads"))
     else:
         _register_provider(onnxruntime)
-        if PROVIDER not in names:
-            providers.insert(0, (PROVIDER, {"threads": settings.intra_op_num_threads}))
+        # A node goes to the first provider that has a kernel for it.
+        providers = {PROVIDER: ours} | providers
     # ONNX Runtime would answer a failure by trying its own kernels, with only a printed note.
     options.setdefault("enable_fallback", False)
-    return onnxruntime.InferenceSession(source, settings, providers=providers, **options)
+    return onnxruntime.InferenceSession(source, settings, list(providers.items()), **options)
+
+
+def _with_options(providers: Any, each: Any) -> dict[str, dict[str, Any]]:
+    """Each provider's options by its name, from either of the forms that ONNX Runtime takes."""
+    if isinstance(providers, str):
+        raise TypeError(f"providers: {providers!r} is not a list")
+    entries = providers or ["CPUExecutionProvider"]
+    if each is not None:
+        return dict(zip(entries, each, strict=True))
+    return dict((entry, {}) if isinstance(entry, str) else entry for entry in entries)
+
+
+def _entry(settings: Any, key: str) -> Any:
+    try:
+        return settings.get_session_config_entry(key)
+    except RuntimeError:
+        return None
 
 
 def _register_provider(onnxruntime: Any) -> None:
@@ -65,10 +82,9 @@ def _register_provider(onnxruntime: Any) -> None:
             onnxruntime.register_execution_provider_library(PROVIDER, library_path())
 
 
-def _add_custom_ops(settings: Any) -> None:
-    try:
-        settings.get_session_config_entry(_CUSTOM_OPS_ENTRY)
-    except RuntimeError:  # a second registration would clash with the first
+def _add_custom_ops(settings: Any, threads: Any) -> None:
+    if _entry(settings, _CUSTOM_OPS_ENTRY) is None:  # a second registration would clash
         settings.register_custom_ops_library(library_path())
         settings.add_session_config_entry(_CUSTOM_OPS_ENTRY, "1")
-        settings.add_session_config_entry(_THREADS_ENTRY, str(settings.intra_op_num_threads))
+    if threads is not None:
+        settings.add_session_config_entry(_THREADS_ENTRY, str(threads))
