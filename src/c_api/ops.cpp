@@ -70,6 +70,9 @@ ConvArgs read_args(const engram_conv_args* given, Form form) {
   const auto in = read_struct("args", given);
   expect_form(form, Form::kPacked, "state_update_capacity", in.state_update_capacity != 0);
   expect_form(form, Form::kDense, "channels_last", in.channels_last != 0);
+  if (in.channels_last != 0 && in.channels_last != 1) {
+    bad_value("channels_last: it is {}, but must be 0 or 1", in.channels_last);
+  }
   const bool packed = form == Form::kPacked;
   return {packed,
           to_tensor("input", in.input),

@@ -60,6 +60,7 @@ def floats(*shape):
         (CONV, {"weight": floats(6, 2, 4)}, r"weight: the shape is \(6, 2, 4\), .* \(6, 1, "),
         (CONV, {"weight": floats(6, 1, 0)}, r"weight: the shape is \(6, 1, 0\)"),
         (CONV, {"input": floats(3, 6), "channels_last": 1}, r"input: the shape is \(3, 6\)"),
+        (CONV, {"channels_last": -1}, "channels_last: it is -1, but must be 0 or 1"),
         (PACKED_CONV, {"initial_state": None}, "initial_state: this array is required"),
         (PACKED_CONV, {"capture_count": None}, "capture_count: it is required"),
         (PACKED_CONV, {"state_update_capacity": -1}, "state_update_capacity: -1"),

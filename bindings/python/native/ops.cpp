@@ -73,7 +73,7 @@ nb::object entry_of(nb::handle out, size_t index, size_t count) {
 nb::object output_for(nb::object given, const engram_op_output& planned, nb::handle like) {
   if (given.is(nb::handle(Py_False))) return nb::none();
   if (!given.is_none() || planned.dtype == ENGRAM_DTYPE_NONE) return given;
-  // Without a integer("state_update_capacity", capacity), ONNX has an empty array here.
+  // Without a capacity, ONNX has an empty array here.
   if (planned.name == std::string_view("state_update") && planned.shape[1] == 0) return given;
   static const nb::handle empty = from_package("flash_engram._arrays", "empty");
   nb::list shape;
