@@ -135,6 +135,14 @@ def test_empty_arrays_are_never_bound(load):
     assert_agrees(conv_case(0, layout="last", lengths=[0, 0], taps=(3, 1), everything=True), place)
 
 
+def test_arrays_take_numpys_integers_and_types():
+    device = callers_device()
+    assert device.array([[1, 2], [3, 4]])[np.int64(1), np.int32(0) :].numpy().tolist() == [3, 4]
+    assert device.empty((2,), np.float16).numpy().dtype == np.float16
+    with pytest.raises(TypeError, match="dtype: int4 is not one of int8, "):
+        device.array(np.ones(2, ml_dtypes.int4))
+
+
 def test_one_buffer_holds_all_of_a_call_at_odd_offsets(tmp_path):
     """Outputs share words with their neighbours, which must stay as they are."""
     device, model = callers_device(), qwen_model(width=7, streams=3, row_width=5)

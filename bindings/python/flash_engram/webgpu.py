@@ -11,6 +11,7 @@ import wgpu
 from wgpu.backends.wgpu_native import ffi
 
 from . import _native
+from ._arguments import dtype_name
 from ._arrays import NUMPY_DTYPES, WebGpuArray
 
 __all__ = ["Array", "Device"]
@@ -47,8 +48,11 @@ class Device:
         self.wgpu.queue.submit([])  # writes start only with a submission
         self.wgpu._poll_wait()
 
-    def empty(self, shape: tuple[int, ...], dtype: str) -> "Array":
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> "Array":
         """An array in a new buffer, which WebGPU fills with zeros."""
+        dtype = dtype_name(dtype)
+        if dtype not in NUMPY_DTYPES:
+            raise TypeError(f"dtype: {dtype} is not one of {', '.join(NUMPY_DTYPES)}")
         size = math.prod(shape) * NUMPY_DTYPES[dtype].itemsize
         buffer = self.wgpu.create_buffer(size=max(size + -size % 4, 4), usage=_USAGE)
         return Array(self, buffer, tuple(shape), dtype)
@@ -100,6 +104,7 @@ class Array(WebGpuArray):
     def __getitem__(self, index: Any) -> "Array":
         """A view, by integers and slices."""
         items = index if isinstance(index, tuple) else (index,)
+        items = tuple(int(item) if isinstance(item, np.integer) else item for item in items)
         if not all(type(item) in (int, slice, EllipsisType) for item in items):
             raise TypeError(f"index: {index} must consist of integers and slices")
         return self._view(lambda layout: layout[items if ... in items else (*items, ...)])
