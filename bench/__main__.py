@@ -27,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every side")
     add("--out", type=Path, default=Path("build/bench"), help="gets results.json and the plots")
     add("--scratch", type=Path, default=Path("build/scratch"), help="keeps large input files")
+    add("--vllm", type=Path, metavar="PLE.PY", help="vLLM's models/qwen4_exp/common/ops/ple.py")
     add("--no-plots", action="store_true")
     add("--show", type=Path, nargs="+", metavar="JSON", help="print and draw these; run nothing")
     arguments = parser.parse_args()
@@ -51,7 +52,12 @@ def measure(arguments: argparse.Namespace) -> tuple[list[Result], list[str]]:
     seconds = arguments.seconds or (0.1 if arguments.quick else 2.0)
     arguments.scratch.mkdir(parents=True, exist_ok=True)
     settings = Settings(
-        arguments.quick, seconds, arguments.threads, arguments.scratch.resolve(), arguments.only
+        arguments.quick,
+        seconds,
+        arguments.threads,
+        arguments.scratch.resolve(),
+        arguments.only,
+        arguments.vllm,
     )
     versions = {d.name: d.version for d in metadata.distributions() if d.name in PEER_PACKAGES}
     run = {"arguments": sys.argv[1:], "versions": versions}

@@ -16,6 +16,7 @@ class Settings:
     threads: int  # for our side and for every peer
     scratch: Path  # for checkpoints and other large files; kept between runs
     only: str = ""
+    vllm: Path | None = None  # the file with vLLM's kernels for this layer
 
     def wants(self, group: str, case: str = "") -> bool:
         """Whether `--only` selects this case. Ask before any costly set-up."""
