@@ -100,6 +100,7 @@ void Call::forward(const ActivationArgs& args) {
 }
 
 void Call::read_state() {
+  work_->pass->note_slots(batch_, work_.queue());
   if (layer_.backend().place().is_host() && !rows_) hash(work_.queue());
 }
 

@@ -52,7 +52,8 @@ std::vector<std::string> device_names() {
   std::vector<std::string> names = {"cpu", "reference"};
 #ifdef ENGRAM_WITH_CUDA
   for (const int index : usable_cuda_devices()) {
-    names.push_back(index == 0 ? "cuda" : fmt::format("cuda:{}", index));
+    if (index == 0) names.emplace_back("cuda");
+    names.push_back(fmt::format("cuda:{}", index));
   }
 #endif
   for (const std::string& name : webgpu::device_names()) names.push_back(name);

@@ -118,7 +118,7 @@ Device::Device(int index) : index_(index) {
   stream_.overlaps = architecture_ >= 90;
 }
 
-std::string Device::name() const { return index_ == 0 ? "cuda" : place().text(); }
+std::string Device::name() const { return place().text(); }
 
 void Device::release_quietly(FunctionRef<void()> release) const noexcept {
   if (is_forked_child()) return;

@@ -48,6 +48,10 @@ class Pass {
   /// both, the ids are there only to be checked.
   virtual void lookup(const RowRequest& request, int64_t count, Address out, Queue queue) = 0;
 
+  /// Before a project() that runs on a lane, on the caller's queue: takes the slot stamps where a
+  /// later write to a slot cannot overtake them.
+  virtual void note_slots(const Batch& /*batch*/, Queue /*queue*/) {}
+
   /// Fetches and projects into the scratch. Leaves the state alone. With ids or gathered rows it
   /// does not read the state either, unless it is on a GPU.
   virtual void project(const Batch& batch, const RowSource& source, Queue queue) = 0;
@@ -113,7 +117,7 @@ class Backend : public Memory {
   virtual std::string name() const = 0;
 
   virtual std::unique_ptr<DeviceLayer> new_layer(const LayerSetup& setup) = 0;
-  virtual std::unique_ptr<Operators> new_operators() { return nullptr; }
+  virtual std::unique_ptr<Operators> new_operators() = 0;
   virtual std::unique_ptr<Lane> new_lane() = 0;
 
   /// to: [count, row_bytes], each row's planes side by side; zeros for ids that the view lacks.

@@ -123,6 +123,17 @@ __device__ __forceinline__ void write_eight(T* to, const Floats<8>& x) {
   for (int i = 0; i < 8; i += Pack<T>::kSize) Pack<T>::of(x.at + i).write(to + i);
 }
 
+/// In place of store_float, which writes by bytes: CUDA 13.0's assembler turns the store of a
+/// freshly rounded 16-bit number's low byte into a conversion to an integer.
+__device__ __forceinline__ void write_float(DType dtype, void* array, int64_t i, float x) {
+  switch (dtype) {
+    case DType::kBf16: static_cast<Bf16*>(array)[i] = from_float<Bf16>(x); break;
+    case DType::kF16: static_cast<F16*>(array)[i] = from_float<F16>(x); break;
+    case DType::kE4M3: static_cast<E4M3*>(array)[i] = from_float<E4M3>(x); break;
+    default: static_cast<float*>(array)[i] = x;
+  }
+}
+
 /// Calls `visit` with a value of the Pack type for a dtype, and of its element type.
 template <class Visit>
 void with_pack(DType dtype, bool wide, const Visit& visit) {

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/layer/faults.cuh"
 #include "backends/cuda/layer/kernels.hpp"
+#include "backends/cuda/layer/touch_batch.cuh"
 
 namespace engram::cuda {
 
@@ -56,10 +57,12 @@ __device__ __forceinline__ bool has_bad_token(const CheckArgs& args, int64_t fir
 __device__ __forceinline__ bool shares_a_slot(const CheckArgs& args, const Sequence& s) {
   __shared__ SlotClaims claims;
   const Batch& batch = args.batch;
-  if (!batch.slots && !batch.snapshot_targets) return false;
+  if (!batch.snapshot_targets && (!batch.slots || batch.sequences == 1)) return false;
   const int32_t written[] = {s.live ? int32_t(s.slot) : -1, int32_t(snapshot_slot(batch, s))};
   claims.collect(written[0], written[1], (batch.snapshot_targets ? 2 : 1) * batch.sequences,
-                 [&](int32_t i) { return written_slot(batch, i); });
+                 [&](int32_t i) {
+                   return i == s.index && i < batch.sequences ? written[0] : written_slot(batch, i);
+                 });
   bool shares = false;
 #pragma unroll
   for (const int32_t slot : written) {
@@ -69,21 +72,20 @@ __device__ __forceinline__ bool shares_a_slot(const CheckArgs& args, const Seque
   return shares;
 }
 
-static __device__ __noinline__ void check_sequences(const CheckArgs& args, int block) {
+__device__ __forceinline__ void check_sequences(const CheckArgs& args, int block) {
   const int64_t first = int64_t{block} * kCheckThreads;
   const Batch& batch = args.batch;
-  Sequence s = sequence_at(batch, first + threadIdx.x);
-  const uint32_t stamp = slot_stamp(batch, args.hash, s);
+  Touches touches;
+  touches.add_entries(batch, first + threadIdx.x);
+  touches.settle();
+  const Sequence span = sequence_span(batch, first + threadIdx.x);
   bool fails = whole_call_fails(args);
   if (!fails && batch.sequences > 0) {
-    fails |= report(args.fault, check_sequence(batch, args.hash, s));
+    fails |= report(args.fault, check_sequence(batch, args.hash, span));
     fails |= has_bad_token(args, first);
-    fails |= shares_a_slot(args, s);
+    fails |= shares_a_slot(args, span);
   }
-  if (s.index >= batch.sequences) return;
-  s.live = s.live && !fails;
-  args.sequences[s.index].sequence = s;
-  if (!args.keeps_stamps) args.sequences[s.index].stamp = stamp;
+  if (span.index < batch.sequences) args.sequences[span.index].sound = span.live && !fails;
 }
 
 }  // namespace engram::cuda

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kThreads = kCheckThreads;
 constexpr int kFewestRows = 8;
-constexpr int kMostRows = 128;
+constexpr int kMostRows = kThreads / 2;
 constexpr int kFetchBlocksEach = 4;  // for each multiprocessor, before blocks take more rows
 
 struct Args : FetchArgs {
@@ -21,22 +21,21 @@ struct Args : FetchArgs {
 };
 
 /// While decoding, token t is sequence t. Trying that first saves a binary search's chain of loads.
-__device__ Sequence find_sequence(const Batch& batch, int64_t token) {
+__device__ __forceinline__ Sequence find_sequence(const Batch& batch, int32_t token) {
   if (batch.sequences == 0) return {};
-  const Sequence guess = sequence_span(batch, token);
-  const bool right = token >= guess.begin && token < guess.end;
-  Sequence s = sequence_at(batch, right ? token : sequence_index_of(batch, token));
+  Sequence s = sequence_span(batch, token);
+  if (token < s.begin || token >= s.end) s = sequence_span(batch, sequence_index_of(batch, token));
+  s = with_history(batch, s);
   s.live = s.live && token >= s.begin && token < s.end;
   return s;
 }
 
 __device__ TokenPlan plan_token(const Batch& batch, const Sequence& s, int64_t token) {
-  TokenPlan plan{nullptr, -1};
+  TokenPlan plan{nullptr, int32_t(token), -1};
   if (!s.live) return plan;
   plan.sequence = s.index;
   plan.position = token - s.begin;
   plan.length = s.length();
-  plan.masked = is_masked(batch, token);
   if (!batch.state) return plan;
   const SlotLayout& layout = batch.state.layout;
   plan.slot = batch.state.slot(s.slot);
@@ -49,26 +48,46 @@ __device__ TokenPlan plan_token(const Batch& batch, const Sequence& s, int64_t t
   return plan;
 }
 
-/// Where row i of the call is in the view, or -1 for zeros. A token's first row also plans it.
-__device__ __noinline__ int64_t find_row(const Args& args, int64_t i) {
-  const Batch& batch = args.check.batch;
-  int64_t id = kNoRow;
+/// Where row i of the call is in the view, or -1 for zeros. `id` is its hash, if it has one.
+__device__ __forceinline__ int64_t place_of_row(const Args& args, int64_t i, int64_t id) {
   if (args.ids) {
     id = args.ids[i];
     if (args.table_rows != 0) report(args.check.fault, check_row_id(i, id, args.table_rows));
   }
-  const bool hashes = args.out != nullptr && !args.ids && !args.gathered;
-  const int64_t token = i / args.heads;
-  const int32_t head = i - token * args.heads;
-  const bool plans = args.tokens != nullptr && head == 0;
-  if (hashes || plans) {
-    const Sequence s = find_sequence(batch, token);
-    if (hashes && s.live) id = row_id_of(batch, args.check.hash, s, token, head);
-    if (plans) args.tokens[token] = plan_token(batch, s, token);
-  }
   if (args.gathered) return i;
   const TableArgs& table = args.table;
   return id >= table.first_row && id - table.first_row < table.rows ? id - table.first_row : -1;
+}
+
+/// Two threads in different warps look at each row: one finds it, and for a token's first row the
+/// other plans the token. They run the same code as far as they can, since code comes from memory
+/// too.
+__device__ __forceinline__ void find_rows(const Args& args, int64_t first, int count,
+                                          int64_t* rows) {
+  const Batch& batch = args.check.batch;
+  const HashParams& hash = args.check.hash;
+  const int row = threadIdx.x % kMostRows;
+  const bool finds = threadIdx.x < kMostRows;
+  if (row >= count) return;
+  const int64_t i = first + row;
+  const int32_t token = i / args.heads;
+  const int32_t head = i % args.heads;
+  const bool hashes = finds && args.out != nullptr && !args.ids && !args.gathered;
+  const bool plans = !finds && args.tokens != nullptr && head == 0;
+  int64_t id = kNoRow;
+  if (hashes || plans) {
+    Touches touches;
+    touches.add(hash.multipliers);
+    touches.add(&hash.heads[head].size);
+    touches.add(&hash.heads[head].offset);
+    touches.add_entries(batch, token);
+    touches.settle();
+    const Sequence s = find_sequence(batch, token);
+    if (hashes && s.live) id = row_id_of(batch, hash, s, token, head);
+    if (plans) args.tokens[token] = plan_token(batch, s, token);
+    if (plans && s.live && token == s.begin) args.check.sequences[s.index].sequence = s;
+  }
+  if (finds) rows[row] = place_of_row(args, i, id);
 }
 
 __device__ RowBytes bytes_of_row(const TableArgs& table, int64_t row) {
@@ -123,12 +142,7 @@ __device__ void copy_by_one(const Args& args, const int64_t* rows, int64_t first
     const float x =
         row < 0 ? 0.0F
                 : decode_element<Traits>(format, bytes_of_row(args.table, row), i % format.width);
-    const int64_t at = first * format.width + i;
-    if (args.dtype == DType::kE4M3) {
-      static_cast<E4M3*>(args.out)[at] = from_float<E4M3>(x);
-    } else {
-      store_float(args.dtype, args.out, at, x);
-    }
+    write_float(args.dtype, args.out, first * format.width + i, x);
   }
 }
 
@@ -143,13 +157,7 @@ __global__ void __launch_bounds__(kThreads, kFetchBlocksEach)
 
   const int64_t first = int64_t{blockIdx.x - args.check_blocks} * args.block_rows;
   const int count = clamp(args.count - first, 0, args.block_rows);
-  if (threadIdx.x >= kMostRows) {
-    const unsigned step = (gridDim.x - args.check_blocks) * kMostRows, lines = args.warm_lines;
-    for (unsigned i = (blockIdx.x - args.check_blocks) * kMostRows + threadIdx.x - kMostRows;
-         i < args.warm_rows * lines; i += step)
-      prefetch(args.warm + i / lines * args.warm_stride + i % lines * 64);
-  }
-  if (threadIdx.x < count) rows[threadIdx.x] = find_row(args, first + threadIdx.x);
+  find_rows(args, first, count, rows);
   if (args.out == nullptr) return;
   __syncthreads();
   if (args.by_eight) {

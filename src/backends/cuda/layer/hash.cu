@@ -16,9 +16,9 @@ __global__ void hash_kernel(const __grid_constant__ Args args) {
   await_previous();
   for_each_item(batch.tokens * args.heads, [&](int64_t i) {
     const int64_t token = i / args.heads;
-    const int64_t b = batch.sequences == 0 ? 0 : sequence_index_of(batch, token);
-    const Sequence s = b < batch.sequences ? args.sequences[b].sequence : Sequence{};
-    args.row_ids[i] = s.live ? row_id_of(batch, args.hash, s, token, i % args.heads) : kNoRow;
+    const Sequence s = batch.sequences == 0 ? Sequence{} : sequence_of(batch, token);
+    const bool runs = s.live && args.sequences[s.index].sound;
+    args.row_ids[i] = runs ? row_id_of(batch, args.hash, s, token, i % args.heads) : kNoRow;
   });
 }
 

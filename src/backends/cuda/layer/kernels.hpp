@@ -15,29 +15,30 @@
 
 namespace engram::cuda {
 
+/// Three writers fill it in, side by side or one after the other.
 struct SequencePlan {
-  Sequence sequence;  // not live if the checks found a fault
-  uint32_t stamp;
+  Sequence sequence;  // by the fetch, for a live sequence only
+  uint32_t stamp;     // by stamp_slots, for a prefetch only
+  bool sound;         // by the checks: it is live, and nothing is wrong with it
 };
 
 /// What the tail needs to know of a token, in one load. It is made beside the checks, so it holds
 /// only if its sequence runs. Otherwise it still leads only to memory that may be read.
 struct alignas(16) TokenPlan {
-  uint8_t* slot;     // null without a state
+  uint8_t* slot;  // null without a state
+  int32_t token;
   int32_t sequence;  // -1 if the token is known to pass through; the rest is then zero
   int32_t position;
   int32_t length;  // of the sequence
   int32_t index;   // in the slot's rings
   bool has_history;
   bool in_snapshot;  // among the last tokens before its sequence's snapshot
-  bool masked;
 };
 
 struct CheckArgs {
   Batch batch;
   HashParams hash;
   const uint32_t* failed;   // optional; see RowRequest
-  bool keeps_stamps;        // the rows were chosen earlier, under the stamps that the plans have
   SequencePlan* sequences;  // [batch.sequences]
   Fault* fault;             // the layer's first
 };
@@ -62,11 +63,12 @@ struct FetchArgs {
   int64_t table_rows;  // if not 0, the ids are checked against it
   void* out;           // [count, width]; null to leave the table unread
   DType dtype;         // of out; kE4M3 for an FP8 matrix product
-  const uint8_t* warm;
-  int64_t warm_rows, warm_stride, warm_lines;
 };
 
 void fetch(const FetchArgs& args, const Stream& stream);
+
+/// Writes only the plans' stamps.
+void stamp_slots(const CheckArgs& check, const Stream& stream);
 
 /// row_ids: [tokens, heads], after a fetch has made the sequences' plans.
 void hash_tokens(const CheckArgs& check, int64_t* row_ids, const Stream& stream);
@@ -94,6 +96,7 @@ struct TailArgs {
   void* out;                      // like hidden, and may be hidden
   float* out_gates;               // [tokens, streams], optional
   Fault* fault;
+  bool stamped;  // the call was prefetched, so its slots may have been written since
 
   int32_t* runs;          // [sequences]: the last word on whether each passes through
   Gate* gates;            // [tokens, streams]
@@ -101,14 +104,14 @@ struct TailArgs {
   float* saved_scales;    // [tokens, streams], likewise
   int32_t tile;           // tokens in a block of the sweep; 0 without a sweep
   int32_t* left_count;    // [1]
-  int32_t* left;          // [tokens]: those that the sweep leaves work in
+  TokenPlan* left;        // [tokens]: those that the sweep leaves work in
 
   /// Whether every row starts at a multiple of 16 bytes.
   bool is_wide() const { return all_aligned(16, hidden, out, bytes_of(dtype, width)); }
 
   /// Whether the sweep writes a running token's output: its block has the history's gates.
-  ENGRAM_HD bool is_swept(int32_t token, const TokenPlan& plan) const {
-    return tile > 0 && plan.position >= history && token % tile >= history;
+  ENGRAM_HD bool is_swept(const TokenPlan& plan) const {
+    return tile > 0 && plan.position >= history && plan.token % tile >= history;
   }
 };
 

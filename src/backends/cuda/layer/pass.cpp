@@ -6,7 +6,6 @@ namespace engram::cuda {
 namespace {
 
 constexpr int64_t kAlignment = 256;
-constexpr int kWarmLines = 0;
 
 TableArgs table_of(const RowView& view) {
   TableArgs table{view.format, {}, {}, view.first_row, view.rows};
@@ -38,7 +37,7 @@ int64_t CudaPass::lay_out(uintptr_t base, int64_t tokens, int64_t sequences, Arr
   place(arrays.gates, bytes_of(DType::kF32, 2 * gates));
   place(arrays.saved_scales, bytes_of(DType::kF32, gates));
   place(arrays.left_count, bytes_of(DType::kI32));
-  place(arrays.left, bytes_of(DType::kI32, tokens));
+  place(arrays.left, tokens * sizeof(TokenPlan));
   place(arrays.rows,
         bytes_of(dtype_, tokens * std::max<int64_t>(shape_.embed_width(), shape_.width)));
   place(arrays.projected, bytes_of(dtype_, tokens * shape_.projected_width()));
@@ -59,11 +58,7 @@ void CudaPass::reserve(int64_t tokens, int64_t sequences, Queue /*queue*/) {
 
 FetchArgs CudaPass::fetch_args(const Batch& batch, const RowRequest& request) const {
   FetchArgs args{};
-  args.check = {batch,
-                weights_.hash,
-                request.failed.as<const uint32_t>(),
-                request.gathered,
-                arrays_.sequences,
+  args.check = {batch, weights_.hash, request.failed.as<const uint32_t>(), arrays_.sequences,
                 static_cast<Fault*>(weights_.fault.get())};
   if (request.view != nullptr) args.table = table_of(*request.view);
   args.heads = 1;
@@ -90,6 +85,14 @@ void CudaPass::lookup(const RowRequest& request, int64_t count, Address out, Que
   fetch(args, scope.stream());
 }
 
+void CudaPass::note_slots(const Batch& batch, Queue queue) {
+  if (!batch.state) return;
+  const Device::Scope scope(device_, queue);
+  reserve(batch.tokens, batch.sequences, queue);
+  stamp_slots(fetch_args(batch, {}).check, scope.stream());
+  stamped_ = true;
+}
+
 void CudaPass::project(const Batch& batch, const RowSource& source, Queue queue) {
   const Device::Scope scope(device_, queue);
   reserve(batch.tokens, batch.sequences, queue);
@@ -114,13 +117,15 @@ void CudaPass::project(const Batch& batch, const RowSource& source, Queue queue)
       args.dtype = input.dtype = DType::kE4M3;
       input.scale = std::exchange(args.table.format.scale, 1.0F);
     }
-    args.warm = projection.warm();
-    args.warm_rows = shape_.projected_width();
-    args.warm_stride = bytes_of(dtype_, shape_.embed_width());
-    args.warm_lines = kWarmLines;
   }
   fetch(args, scope.stream());
   projection.run(input, arrays_.projected, arrays_.projection_scratch, plans_, scope.stream());
+}
+
+void CudaPass::forward(const Batch& batch, const RowSource& source, const Activations& activations,
+                       Queue queue) {
+  stamped_ = false;
+  Pass::forward(batch, source, activations, queue);
 }
 
 void CudaPass::finish(const Batch& batch, const Activations& activations, Queue queue) {
@@ -144,6 +149,7 @@ void CudaPass::finish(const Batch& batch, const Activations& activations, Queue 
                 .out = activations.out.as<void>(),
                 .out_gates = activations.gates.as<float>(),
                 .fault = static_cast<Fault*>(weights_.fault.get()),
+                .stamped = stamped_ && batch.state,
                 .runs = arrays_.runs,
                 .gates = arrays_.gates,
                 .saved_values = arrays_.rows,

@@ -28,8 +28,11 @@ class CudaPass final : public Pass {
   void reserve(int64_t tokens, int64_t sequences, Queue queue) override;
   void hash(const Batch& batch, Address row_ids, Queue queue) override;
   void lookup(const RowRequest& request, int64_t count, Address out, Queue queue) override;
+  void note_slots(const Batch& batch, Queue queue) override;
   void project(const Batch& batch, const RowSource& source, Queue queue) override;
   void finish(const Batch& batch, const Activations& activations, Queue queue) override;
+  void forward(const Batch& batch, const RowSource& source, const Activations& activations,
+               Queue queue) override;
   void reset(const SlotEdit& edit, Queue queue) override;
   void fork(const SlotEdit& edit, Queue queue) override;
   void rollback(const SlotEdit& edit, Queue queue) override;
@@ -43,7 +46,7 @@ class CudaPass final : public Pass {
     Gate* gates;
     float* saved_scales;
     int32_t* left_count;
-    int32_t* left;
+    TokenPlan* left;
     uint8_t* rows;  // [tokens, embed_width], and after the projection the saved values
     uint8_t* projected;
     uint8_t* projection_scratch;
@@ -62,6 +65,7 @@ class CudaPass final : public Pass {
   int64_t tokens_ = 0;
   int64_t sequences_ = 0;
   Arrays arrays_{};
+  bool stamped_ = false;  // the call in flight is a prefetch
   Scratch fork_scratch_;
   MatmulPlans plans_;
 };

@@ -8,6 +8,7 @@
 #include "backends/cuda/common/pack.cuh"
 #include "backends/cuda/layer/faults.cuh"
 #include "backends/cuda/layer/kernels.hpp"
+#include "backends/cuda/layer/touch_batch.cuh"
 
 namespace engram::cuda {
 
@@ -45,18 +46,32 @@ __device__ __forceinline__ void copy_slot(uint8_t* to, const uint8_t* from,
   copy_bytes(to, from, layout.bytes(), threadIdx.x, blockDim.x);
 }
 
-__device__ __forceinline__ void save_history(const TailArgs& args, const Sequence& s) {
+/// One block's share of a sequence's overwritten entries: every `step`-th from `first` on.
+__device__ __forceinline__ void save_history(const TailArgs& args, int64_t b, int first, int step) {
+  const SequencePlan plan = args.sequences[b];
+  const Sequence& s = plan.sequence;
+  if (!plan.sound || s.history == nullptr) return;
   const SlotLayout& layout = args.batch.state.layout;
-  for (int32_t p = -args.history; p < 0 && is_overwritten(layout, p, s.length()); ++p) {
-    const int32_t index = layout.index(s.header.head, p);
-    const int64_t row = s.begin + args.history + p;
-    // The last threads have the fewest values to copy.
-    for (int c = blockDim.x - 1 - threadIdx.x; c < args.streams; c += blockDim.x) {
-      args.saved_scales[row * args.streams + c] =
-          load_element<float>(s.history + layout.scales_at(index), c);
+  const auto index_of = [&](int32_t p) {
+    const int32_t index = static_cast<int32_t>(s.header.head) + p;
+    return index < 0 ? index + layout.length : index;
+  };
+  for (int32_t p = first - args.history; p < 0 && p + args.history < s.length(); p += step) {
+    // The token that reaches back to p also reads every dilation-th entry after it.
+    for (int32_t read = p; read < 0; read += args.dilation) {
+      const uint8_t* value = s.history + layout.value_at(index_of(read));
+      if (threadIdx.x * 64 < layout.value_bytes) prefetch(value + threadIdx.x * 64);
+      if (threadIdx.x == 0) prefetch(s.history + layout.scales_at(index_of(read)));
     }
-    copy_bytes(args.saved_values + row * layout.value_bytes, s.history + layout.value_at(index),
-               layout.value_bytes, threadIdx.x, blockDim.x);
+    if (!is_overwritten(layout, p, s.length())) continue;
+    const int64_t row = s.begin + args.history + p;
+    const uint8_t* scales = s.history + layout.scales_at(index_of(p));
+    copy_bytes(args.saved_values + row * layout.value_bytes,
+               s.history + layout.value_at(index_of(p)), layout.value_bytes, threadIdx.x,
+               blockDim.x);
+    for (int c = threadIdx.x; c < args.streams; c += blockDim.x) {
+      args.saved_scales[row * args.streams + c] = load_element<float>(scales, c);
+    }
   }
 }
 
@@ -69,45 +84,51 @@ __device__ __forceinline__ bool is_unchanged(const TailArgs& args, const Sequenc
          (header.allowance == s.header.allowance);
 }
 
-/// Gives `target` the header and tokens after `count` tokens of the sequence. A position has the
-/// same ring index before and after, so each thread reads only the entry that it writes.
+/// A warp gives `target` the header and tokens after `count` tokens of the sequence. A position has
+/// the same ring index before and after, so each lane reads only the entry that it writes.
 __device__ __forceinline__ void write_tokens(const TailArgs& args, const Sequence& s, int64_t count,
                                              uint8_t* target) {
   const SlotLayout& layout = args.batch.state.layout;
+  const int lane = threadIdx.x % kWarp;
   if (count < layout.length && target != s.history) {
-    copy_slot(target, s.history, layout);
-    __syncthreads();
+    copy_bytes(target, s.history, layout.bytes(), lane, kWarp);
+    __syncwarp();
   }
-  for (int64_t p = count - 1 - threadIdx.x; p >= count - layout.length; p -= blockDim.x) {
+  // The history's tokens are in place already, unless the caller gave others.
+  const int64_t given = args.batch.past_ids ? 1 - args.hash.order : 0;
+  for (int64_t p = count - 1 - lane; p >= count - layout.length && p >= given; p -= kWarp) {
     SlotLayout::set_token(target, layout.index(s.header.head, p),
                           token_at(args.batch, args.hash, s, p));
   }
-  if (threadIdx.x == 0) store(target, layout.advanced(s.header, count));
+  if (lane == 0) store(target, layout.advanced(s.header, count));
 }
 
-/// One block's work for sequence b: its verdict, and all of its slots but the new tokens' values
-/// and scales.
-static __device__ __noinline__ void open_slot(const TailArgs& args, int64_t b) {
+/// One warp's work for sequence b: its verdict, and all of its slots but the new tokens' values and
+/// scales.
+__device__ __forceinline__ void open_slot(const TailArgs& args, int64_t b) {
   const SequencePlan plan = args.sequences[b];
   const Sequence& s = plan.sequence;
   const StateView& state = args.batch.state;
-  bool runs = s.live;
-  if (runs && s.history != nullptr) {
-    prefetch(s.history);
-    save_history(args, s);
-    runs = !__syncthreads_or(threadIdx.x == 0 && !is_unchanged(args, plan) &&
-                             report(args.fault, {FaultKind::kStaleSlot, b, s.slot}));
+  const int lane = threadIdx.x % kWarp;
+  bool runs = plan.sound;
+  if (runs && args.stamped) {
+    Touches touches;
+    touches.add_slot(args.batch, s);
+    touches.add(args.batch.ids, max(s.end - 1 - lane, s.begin));
+    touches.settle();
+    runs = __all_sync(kWholeWarp, is_unchanged(args, plan));
+    if (lane == 0 && !runs) report(args.fault, {FaultKind::kStaleSlot, b, s.slot});
   }
-  if (threadIdx.x == 0) args.runs[b] = runs;
+  if (lane == 0) args.runs[b] = runs;
   if (!runs || !state) return;
 
   // The snapshot comes first, while the slot is as it was.
   const int64_t snapshot = snapshot_slot(args.batch, s);
 #pragma unroll 1
   for (int own = snapshot < 0; own < 2; ++own) {
+    __syncwarp();
     write_tokens(args, s, own ? s.length() : args.batch.snapshot_offsets[b],
                  state.slot(own ? s.slot : snapshot));
-    __syncthreads();
   }
 }
 

@@ -23,7 +23,6 @@ constexpr int kStages = 4;
 constexpr int kRows = 3;  // of a stage: key, query and value
 constexpr int kShortestTile = 8;
 constexpr int kTileHistories = 2;
-constexpr int kSweepThreads = 640;
 
 enum Flags : uint8_t { kRuns = 1, kMasked = 2, kWrites = 4 };
 
@@ -42,12 +41,12 @@ __device__ uint8_t classify(const TailArgs& args, int32_t token, bool lists) {
   const TokenPlan plan = args.tokens[token];
   const bool runs = plan.sequence >= 0 && args.runs[plan.sequence] != 0;
   // Without history there is no list, and is_swept holds for every token.
-  const bool writes = args.is_swept(token, plan);
+  const bool writes = args.is_swept(plan);
   const bool in_slot =
       plan.in_snapshot ||
       (plan.slot != nullptr && plan.position + args.batch.state.layout.length >= plan.length);
-  if (lists && (!writes || in_slot)) args.left[atomicAdd(args.left_count, 1)] = token;
-  return (runs ? kRuns : 0) | (plan.masked ? kMasked : 0) | (writes ? kWrites : 0);
+  if (lists && (!writes || in_slot)) args.left[atomicAdd(args.left_count, 1)] = plan;
+  return (runs ? kRuns : 0) | (is_masked(args.batch, token) ? kMasked : 0) | (writes ? kWrites : 0);
 }
 
 template <class T, bool kConvolves>
@@ -145,8 +144,8 @@ int shared_bytes_of(int threads) { return kStages * kRows * threads * sizeof(uin
 int32_t sweep_tile(const TailArgs& args, const Stream& stream) {
   const int threads = threads_of(args);
   if (!args.is_wide() || threads > kMostThreads || (args.taps != 0 && args.taps != kTaps)) return 0;
-  const int blocks_each = std::min(std::max(kSweepThreads / threads, 1),
-                                   stream.shared_bytes / shared_bytes_of(threads));
+  const int blocks_each =
+      std::min(std::max(kMostThreads / threads, 1), stream.shared_bytes / shared_bytes_of(threads));
   if (blocks_each == 0) return 0;
   // Whole waves of equal tiles, as long as they can be.
   const int64_t tiles = std::max(blocks_each * stream.multiprocessors / args.streams, 1);

@@ -1,5 +1,6 @@
 // GatherBlockQuantized on any axes and with broadcast scales: a thread for each element.
 #include "backends/cuda/common/launch.cuh"
+#include "backends/cuda/common/pack.cuh"
 #include "backends/cuda/operators/kernels.hpp"
 
 namespace engram::cuda {
@@ -8,7 +9,7 @@ namespace {
 __global__ void gather_elements_kernel(const __grid_constant__ GatherOp op) {
   await_previous();
   for_each_item(op.outer * op.count * op.inner, [&](int64_t at) {
-    store_float(op.dtype, op.output.as<void>(), at, gathered_at(op, at));
+    write_float(op.dtype, op.output.as<void>(), at, gathered_at(op, at));
   });
 }
 

@@ -17,12 +17,19 @@ struct WeightMatrix {
   DType dtype;  // of the rows and the result too
 };
 
-/// The most tokens for which stream_weights is the fastest way; 0 if it cannot take the matrix.
+/// The most tokens that stream_weights takes; 0 if it cannot take the matrix.
 int most_streamed_tokens(const WeightMatrix& weights);
 
 /// out: [tokens, outputs]; rows: [tokens, inputs], aligned to 16 bytes.
 void stream_weights(const WeightMatrix& weights, const void* rows, int tokens, void* out,
                     const Stream& stream);
+
+/// Whether widen_weights takes the matrix on the current device.
+bool can_widen_weights(const WeightMatrix& weights);
+
+/// Like stream_weights, for FP8 weights and more tokens.
+void widen_weights(const WeightMatrix& weights, const void* rows, int64_t tokens, void* out,
+                   const Stream& stream);
 
 /// Dequantizes `count` rows of FP8 weights into `out`, [count, inputs].
 void expand_weights(const WeightMatrix& weights, int64_t first, int64_t count, void* out,

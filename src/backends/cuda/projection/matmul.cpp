@@ -9,7 +9,6 @@ namespace engram::cuda {
 namespace {
 
 constexpr size_t kMostPlans = 4096;
-constexpr int kAlgorithm = 0;
 
 std::string own_folder() {
   Dl_info info{};
@@ -126,13 +125,13 @@ struct MatmulPlans::Plan {
     // Partial sums must not be rounded to the result's type.
     wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
          uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    cublasLtMatmulHeuristicResult_t best[8]{};
+    cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
     expect_success(lt().MatmulAlgoGetHeuristic(handle, &product, &weights, &rows, &out, &out,
-                                               &wishes, kAlgorithm + 1, best, &found),
+                                               &wishes, 1, &best, &found),
                    kPlanning);
     if (found == 0) expect_success(CUBLAS_STATUS_NOT_SUPPORTED, kPlanning);
-    algorithm = best[found - 1].algo;
+    algorithm = best.algo;
   }
 
   cublasLtMatmulDescOpaque_t product{};

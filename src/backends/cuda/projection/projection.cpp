@@ -5,7 +5,10 @@
 namespace engram::cuda {
 namespace {
 
-constexpr int kPanelMegabytes = 64;
+// Where one way overtakes another, at the real shapes on an H100.
+constexpr int64_t kStreamedFp8Tokens = 8;  // before a product in FP8
+constexpr int64_t kWidenedTokens = 384;    // before panels
+constexpr int64_t kPanelBytes = 64 << 20;
 
 }  // namespace
 
@@ -29,25 +32,38 @@ Projection::Projection(Device& device, const LayerSetup& setup) : handle_(open_m
              shape.projected_width(),
              static_cast<int32_t>(shape.embed_width()),
              dtype};
+  const Device::Scope scope(device);
+  widens_ = can_widen_weights(matrix_);
 }
+
+bool Projection::is_streamed(int64_t tokens) const {
+  if (tokens > kStreamedFp8Tokens && multiplies_fp8_) return false;
+  return tokens <= most_streamed_tokens(matrix_);
+}
+
+bool Projection::is_widened(int64_t tokens) const { return widens_ && tokens <= kWidenedTokens; }
 
 /// Equal panels, whose places in the output and the bias stay aligned.
 int64_t Projection::panel_rows() const {
   const int64_t bytes = bytes_of(matrix_.dtype, matrix_.outputs * matrix_.inputs);
-  const int64_t panels = ceil_div(bytes, int64_t{kPanelMegabytes} << 20);
+  const int64_t panels = ceil_div(bytes, kPanelBytes);
   return std::min(round_up(ceil_div(matrix_.outputs, panels), 256), matrix_.outputs);
 }
 
 int64_t Projection::scratch_bytes(int64_t tokens) const {
   if (is_streamed(tokens)) return 0;
-  return kMatmulScratchBytes +
-         (scales_ ? bytes_of(matrix_.dtype, panel_rows() * matrix_.inputs) : 0);
+  return kMatmulScratchBytes + (scales_ && !is_widened(tokens)
+                                    ? bytes_of(matrix_.dtype, panel_rows() * matrix_.inputs)
+                                    : 0);
 }
 
 void Projection::run(const ProjectionInput& input, uint8_t* out, uint8_t* scratch,
                      MatmulPlans& plans, const Stream& stream) const {
   if (is_streamed(input.tokens)) {
     return stream_weights(matrix_, input.rows, static_cast<int>(input.tokens), out, stream);
+  }
+  if (input.dtype != DType::kE4M3 && is_widened(input.tokens)) {
+    return widen_weights(matrix_, input.rows, input.tokens, out, stream);
   }
   MatmulShape shape{input.tokens, matrix_.outputs, matrix_.inputs,  matrix_.outputs,
                     input.dtype,  matrix_.dtype,   bias_ != nullptr};

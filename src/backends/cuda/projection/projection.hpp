@@ -2,8 +2,10 @@
 //
 //   tokens  layer's dtype   FP8
 //   few     stream_weights  stream_weights
-//   many    cuBLASLt        expand_weights and cuBLASLt, by panels; or, where the caller chose
-//                           speed and the table is FP8 too, cuBLASLt in FP8
+//   more    cuBLASLt        widen_weights, on Hopper
+//   many    cuBLASLt        expand_weights and cuBLASLt, by panels
+//
+// Where the caller chose speed and the table is FP8 too, all but few tokens take cuBLASLt in FP8.
 #pragma once
 
 #include "backends/cuda/projection/kernels.hpp"
@@ -28,14 +30,13 @@ class Projection {
   /// Enough for any call of up to this many tokens.
   int64_t scratch_bytes(int64_t tokens) const;
 
-  const uint8_t* warm() const { return static_cast<const uint8_t*>(matrix_.data); }
-
   /// out: [tokens, outputs]. It and the scratch are aligned to 256 bytes.
   void run(const ProjectionInput& input, uint8_t* out, uint8_t* scratch, MatmulPlans& plans,
            const Stream& stream) const;
 
  private:
-  bool is_streamed(int64_t tokens) const { return tokens <= most_streamed_tokens(matrix_); }
+  bool is_streamed(int64_t tokens) const;
+  bool is_widened(int64_t tokens) const;
   int64_t panel_rows() const;
 
   MatmulHandle handle_;
@@ -45,6 +46,7 @@ class Projection {
   WeightMatrix matrix_;
   float tensor_scale_ = 1;  // what every scale is, if multiplies_fp8_
   bool multiplies_fp8_ = false;
+  bool widens_ = false;
 };
 
 }  // namespace engram::cuda

@@ -15,17 +15,13 @@ namespace {
 constexpr int kWarps = 4;
 constexpr int kTileRows = 16;
 constexpr int kTileTokens = 8;
-constexpr int kPlainTokens = 32;
-constexpr int kFp8Tokens = 64;
-constexpr int kAhead = 0;
-constexpr int kVariant = 0;
+constexpr int kMostTokens = 32;
 static_assert(kTileRows == kScaleRows);
 
 struct Args : WeightMatrix {
   const void* rows;
   void* out;
   int tokens;
-  int ahead;
 };
 
 /// Evicted first, so that the weights do not push the rest of the model out of L2.
@@ -125,10 +121,6 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocksEach)
   constexpr int kStride = kWarps * kSteps * kStepInputs;
   int start = warp * kSteps * kStepInputs + quarter * kLaneInputs;
   if (start < args.inputs) load(start);
-  for (int i = 1; i <= args.ahead && start + i * kStride < args.inputs; ++i)
-    for (int r = 0; r < 2 * kRowTiles; ++r)
-      if (quarter < kSteps)
-        prefetch(weights + r * 8 * row_bytes + (start + i * kStride) * kBytes + quarter * 48);
   await_previous();
 #pragma unroll 1
   while (start < args.inputs) {
@@ -168,12 +160,9 @@ void run(const Args& args, const Stream& stream) {
 /// More tokens take more rows to a block, so that each token's inputs are read fewer times.
 template <class T, bool kFp8>
 void run_for_tokens(const Args& args, const Stream& stream) {
-  if (args.tokens <= 8 && kVariant == 0) return run<T, kFp8, 1, 1, 4, 7>(args, stream);
-  if (args.tokens <= 16 && kVariant == 0)
-    return run < T, kFp8, 1, 2, 4, kFp8 ? 6 : 7 > (args, stream);
-  if (args.tokens <= 16 && kVariant == 1) return run<T, kFp8, 2, 2, 4, 4>(args, stream);
-  if (args.tokens <= 32) return run<T, kFp8, 2, 4, 2, 4>(args, stream);
-  run<T, kFp8, 2, 8, 2, 2>(args, stream);
+  if (args.tokens <= 8) return run<T, kFp8, 1, 1, 4, 7>(args, stream);
+  if (args.tokens <= 16) return run<T, kFp8, 2, 2, 4, 4>(args, stream);
+  run<T, kFp8, 2, 4, 2, 4>(args, stream);
 }
 
 }  // namespace
@@ -184,12 +173,12 @@ int most_streamed_tokens(const WeightMatrix& weights) {
       weights.inputs % (fp8 ? 256 : 128) != 0) {
     return 0;
   }
-  return fp8 ? kFp8Tokens : kPlainTokens;
+  return kMostTokens;
 }
 
 void stream_weights(const WeightMatrix& weights, const void* rows, int tokens, void* out,
                     const Stream& stream) {
-  const Args args{weights, rows, out, tokens, kAhead};
+  const Args args{weights, rows, out, tokens};
   const auto with_type = [&]<class T>(T) {
     if (weights.scales != nullptr) return run_for_tokens<T, true>(args, stream);
     run_for_tokens<T, false>(args, stream);
