@@ -44,7 +44,7 @@ class Batch:
     def term(self, call: Step) -> Any:
         """What the first step adds to the hidden state, in up to 256 of its tokens."""
         tokens = slice(None, None, -(-self.case.tokens // 256))
-        return call(0).view_as(self.hidden[0])[tokens].float() - self.hidden[0, tokens]
+        return call(0).reshape_as(self.hidden[0])[tokens].float() - self.hidden[0, tokens]
 
     def time(self, calls: dict[str, Step], seconds: float) -> dict[str, Timing]:
         return time_graphs(calls, seconds, steps=self.steps, before=self.fresh)

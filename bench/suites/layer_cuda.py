@@ -25,7 +25,7 @@ VLLM = "vLLM's kernels"
 EAGER = "transformers"
 COMPILED = "transformers, compiled"
 
-COMPILED_TOKENS = (1, 64, 2048)  # compiling takes a while at each size
+COMPILED_TOKENS = (64,)  # compiling takes most of a minute at each size
 
 
 class Contenders:
