@@ -6,6 +6,7 @@ ENGRAM_REQUIRE_DEVICES names it: then its tests fail.
 
 import functools
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -29,6 +30,8 @@ REQUIRED = _named_in("ENGRAM_REQUIRE_DEVICES")
 
 
 def pytest_configure(config):
+    # A background job inherits an ignored SIGINT, and some tests send one.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "devices(*names): run only on these devices")
     config.addinivalue_line("markers", "resident: run only in places whose arrays live on a GPU")
 
