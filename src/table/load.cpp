@@ -58,7 +58,17 @@ void load_to_host(const Share& share, uint8_t* to, const TableOptions& options,
 std::vector<Buffer> load_to_device(const Share& share, const BlockLayout& layout, Memory& device,
                                    const TableOptions& options) {
   std::vector<Buffer> blocks(layout.blocks());
-  for (int64_t b = 0; b < layout.blocks(); ++b) blocks[b] = device.allocate(layout.bytes(b));
+  for (int64_t b = 0, held = 0; b < layout.blocks(); held += layout.bytes(b++)) {
+    try {
+      blocks[b] = device.allocate(layout.bytes(b));
+    } catch (const Error& error) {
+      // A device that cannot tell its free memory has now shown it.
+      if (error.status() == ENGRAM_ERROR_MEMORY && b > 0) {
+        expect_room(share.bytes(), held, device.place().text() + " memory", options);
+      }
+      throw;
+    }
+  }
 
   // The threads fill one stage while the device empties the other.
   std::array<Scratch, 2> stages;

@@ -58,8 +58,11 @@ void Device::Scope::check() {
   catching_ = false;
   const Caught invalid = pop_error(device_.handle());
   const Caught exhausted = pop_error(device_.handle());
-  if (exhausted.type != WGPUErrorType_NoError) {
-    fail(ENGRAM_ERROR_MEMORY, "{} is out of memory: {}", device_.place().text(), exhausted.message);
+  // wgpu-native files a buffer that the driver had no memory for under validation errors.
+  if (exhausted.type != WGPUErrorType_NoError ||
+      invalid.message.find("Not enough memory") != std::string::npos) {
+    fail(ENGRAM_ERROR_MEMORY, "{} is out of memory: {}{}", device_.place().text(),
+         exhausted.message, invalid.message);
   }
   if (invalid.type != WGPUErrorType_NoError) {
     fail(ENGRAM_ERROR_DEVICE, "{} failed: {}", device_.place().text(), invalid.message);
