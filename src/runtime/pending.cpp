@@ -70,6 +70,7 @@ void Pending::apply(const Layer& layer, const ActivationArgs& args, engram_strea
       throw;
     }
   }
+  work->staging.forget_outputs();
   const Activations activations = call_->stage(args);
   if (!call_->is_empty()) call_->finish(activations);
   call_.reset();

@@ -89,22 +89,22 @@ Tensor Staging::output(std::string_view name, const Tensor& tensor, bool apart) 
                 axis, tensor.shape[axis]);
     }
   }
-  outputs_.push_back({tensor, device_like(tensor)});
+  const bool is_scattered = tensor.place != device_.place() && !tensor.is_contiguous();
+  outputs_.push_back({tensor, device_like(tensor), is_scattered ? host_like(tensor) : Tensor{}});
   return outputs_.back().written;
 }
 
 bool Staging::finish(Queue queue) {
   bool waited = false;
-  for (const auto& [wanted, written] : outputs_) {
+  for (const auto& [wanted, written, download] : outputs_) {
     waited |= wanted.place != device_.place();
     if (wanted.place == device_.place()) {
       device_.copy(wanted, written, queue);
     } else if (wanted.is_contiguous()) {
       device_.download(wanted.data.as<void>(), written.data, wanted.bytes(), queue);
     } else {
-      const Tensor copy = host_like(wanted);
-      device_.download(copy.data.as<void>(), written.data, wanted.bytes(), queue);
-      copy_on_host(wanted, copy);
+      device_.download(download.data.as<void>(), written.data, wanted.bytes(), queue);
+      copy_on_host(wanted, download);
     }
   }
   outputs_.clear();

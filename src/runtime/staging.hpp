@@ -28,6 +28,9 @@ class Staging {
   /// `apart` it is never `tensor` itself, which the kernel can then read.
   Tensor output(std::string_view name, const Tensor& tensor, bool apart = false);
 
+  /// For a call that was refused and will be made again: its outputs may be gone by then.
+  void forget_outputs() { outputs_.clear(); }
+
   /// An uninitialised contiguous host array of this shape and type.
   Tensor host_like(const Tensor& tensor);
 
@@ -38,6 +41,8 @@ class Staging {
   struct Output {
     Tensor wanted;
     Tensor written;
+    // For a GPU's strided host array. Made early, since finish() follows the write of a state.
+    Tensor download;
   };
 
   bool is_usable(std::string_view name, const Tensor& tensor) const;

@@ -4,6 +4,7 @@ import gc
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 from support import DTYPES, assert_accurate, saved, step
 
 import flash_engram as fe
@@ -93,6 +94,17 @@ def test_apply_works_once_and_a_refused_one_does_not_count(layer, texts):
     with pytest.raises(ValueError, match="applied already"):
         apply(pending, text[:10])
     text[10:].feed(state)
+
+
+def test_the_out_of_a_refused_apply_is_never_written(layer, model, rng):
+    ids, hidden = model.inputs(rng, (2, 5))
+    pending = layer.prefetch(ids)
+    out = np.full((2, 10, hidden.shape[-1]), 7, np.float32)[:, ::2]
+    gates = np.zeros((2, 5, layer.streams), np.float32)
+    with pytest.raises(ValueError, match=r"^gates: .*stride of 0"):
+        layer.apply(pending, hidden, out=out, gates=as_strided(gates, strides=(0, 0, 4)))
+    assert_accurate(layer.apply(pending, hidden), model, ids, hidden)
+    assert (out == 7).all()
 
 
 def test_pending_of_another_layer_is_refused(layer, load, texts):
