@@ -23,6 +23,9 @@ struct SlotWrite {
 /// It keeps its memory from one call to the next.
 class ContentCheck {
  public:
+  /// Makes room for a batch in which this many sequences are not empty.
+  void reserve(int64_t sequences) { written_.reserve(2 * sequences); }
+
   /// `batch` is plan_batch's result for `args`.
   void batch(Batch batch, const BatchArgs& args, const HashParams& hash);
 

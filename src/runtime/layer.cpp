@@ -77,6 +77,7 @@ void Layer::reserve(int64_t tokens, int64_t sequences) {
   const Lease work(*this, nullptr);
   const int64_t rows = tokens * constants_.shape.heads();
   work->pass->reserve(tokens, sequences, work.queue());
+  work->check.reserve(std::min(tokens, sequences));
   work->scratch.reserve(*backend_, bytes_of(DType::kI64, rows));
   if (table_->in_place(rows) == nullptr) work.gatherer().reserve(rows);
 }

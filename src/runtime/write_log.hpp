@@ -12,7 +12,9 @@ class WriteLog {
  public:
   WriteLog() = default;
   WriteLog(int64_t slots, int32_t max_rollback)
-      : max_rollback_(max_rollback), written_at_(slots), allowances_(slots) {}
+      : max_rollback_(max_rollback), written_at_(slots), allowances_(slots) {
+    next_.reserve(slots);  // a call is noted after its write, when it may no longer fail
+  }
 
   void note(std::span<const SlotWrite> writes) {
     ++clock_;

@@ -26,7 +26,8 @@ class ReferencePass final : public HostPass {
         shape_(weights.layer.shape),
         dtype_(weights.layer.dtype) {}
 
-  void reserve(int64_t tokens, int64_t /*sequences*/, Queue /*queue*/) override {
+  void reserve(int64_t tokens, int64_t /*sequences*/, Queue queue) override {
+    embeddings_.resize(queue.threads * shape_.embed_width());
     row_ids_.resize(tokens * shape_.heads());
     rows_.resize(bytes_of(dtype_, tokens * shape_.embed_width()));
     keys_.resize(tokens * shape_.channels());
@@ -53,7 +54,7 @@ class ReferencePass final : public HostPass {
     reserve(batch.tokens, batch.sequences, queue);
     const Address rows = source.rows ? source.rows : fetch(batch, source.request, queue);
     parallel_for(queue.threads, batch.tokens,
-                 [&](int64_t t, int /*worker*/) { project_token(rows.as<const void>(), t); });
+                 [&](int64_t t, int worker) { project_token(rows.as<const void>(), t, worker); });
   }
 
   void finish(const Batch& batch, const Activations& activations, Queue /*queue*/) override {
@@ -85,9 +86,9 @@ class ReferencePass final : public HostPass {
     return {rows_.data()};
   }
 
-  void project_token(const void* rows, int64_t t) {
+  void project_token(const void* rows, int64_t t, int worker) {
     const int64_t inputs = shape_.embed_width();
-    std::vector<double> embedding(inputs);
+    double* embedding = &embeddings_[worker * inputs];
     for (int64_t i = 0; i < inputs; ++i) embedding[i] = load_float(dtype_, rows, t * inputs + i);
     for (int64_t o = 0; o < shape_.projected_width(); ++o) {
       const float* weight = &weights_.projection[o * inputs];
@@ -154,12 +155,13 @@ class ReferencePass final : public HostPass {
   const Weights& weights_;
   LayerShape shape_;
   DType dtype_;
-  std::vector<int64_t> row_ids_;  // [tokens, heads]
-  std::vector<uint8_t> rows_;     // [tokens, embed_width] of dtype_
-  std::vector<float> keys_;       // [tokens, streams, width]
-  std::vector<uint8_t> values_;   // [tokens, width] of dtype_
-  std::vector<float> gates_;      // [tokens, streams]
-  std::vector<float> scales_;     // [tokens, streams]
+  std::vector<int64_t> row_ids_;    // [tokens, heads]
+  std::vector<uint8_t> rows_;       // [tokens, embed_width] of dtype_
+  std::vector<double> embeddings_;  // [threads, embed_width]
+  std::vector<float> keys_;         // [tokens, streams, width]
+  std::vector<uint8_t> values_;     // [tokens, width] of dtype_
+  std::vector<float> gates_;        // [tokens, streams]
+  std::vector<float> scales_;       // [tokens, streams]
 };
 
 class ReferenceLayer final : public DeviceLayer {
