@@ -68,6 +68,14 @@ void Layer::Lease::finish(Address failed) const {
   bad_checkpoint("table: a read failed, and another call has reported why");
 }
 
+void Layer::expect_all_rows(const BatchArgs& batch) const {
+  if (batch.rows || table_->rows() == constants_.table_rows) return;
+  bad_value(
+      "rows: none were given, but this share holds only {} of the table's {} rows; pass the sum of "
+      "all shares' lookups",
+      table_->rows(), constants_.table_rows);
+}
+
 void Layer::reserve(int64_t tokens, int64_t sequences) {
   if (std::min(tokens, sequences) < 0 || std::max(tokens, sequences) > kMaxTokens) {
     bad_value("reserve: {} tokens in {} sequences; each must be from 0 to {}", tokens, sequences,
@@ -84,6 +92,7 @@ void Layer::reserve(int64_t tokens, int64_t sequences) {
 
 void Layer::forward(const BatchArgs& batch, State* state, const ActivationArgs& activations,
                     engram_stream stream) {
+  expect_all_rows(batch);
   Call call(*this, batch, state, stream);
   call.forward(activations);
 }

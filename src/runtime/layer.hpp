@@ -55,6 +55,9 @@ class Layer : public std::enable_shared_from_this<Layer> {
     Memory& device_;
   };
 
+  /// Throws if the call would have to fetch rows that another share holds.
+  void expect_all_rows(const BatchArgs& batch) const;
+
   void reserve(int64_t tokens, int64_t sequences);
   void forward(const BatchArgs& batch, State* state, const ActivationArgs& activations,
                engram_stream stream);

@@ -8,6 +8,7 @@ namespace engram {
 Pending::Pending(std::shared_ptr<Layer> layer, const BatchArgs& args, std::shared_ptr<State> state,
                  engram_stream stream)
     : layer_(std::move(layer)), state_(std::move(state)) {
+  layer_->expect_all_rows(args);
   Call& call = call_.emplace(*layer_, args, state_.get(), stream);
   if (call.is_empty()) return;
   if (state_) state_clock_ = state_->log().clock();

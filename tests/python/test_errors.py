@@ -185,6 +185,21 @@ def test_state_of_another_layer(layer, load):
         layer([[1]], floats(1, 1, CHANNELS), state=load("reference", "float16").new_state())
 
 
+def test_a_share_needs_the_rows(checkpoint, device):
+    share = fe.Layer.load(checkpoint, device=device, dtype="float32", shard=(1, 2))
+    message = f"^rows: .*{share.held_rows} of the table's {share.table_rows}"
+    with pytest.raises(ValueError, match=message):
+        share([[1]], floats(1, 1, CHANNELS))
+    with pytest.raises(ValueError, match=message):
+        share.prefetch([[1]])
+
+
+@pytest.mark.parametrize("hidden", [None, "text"])
+def test_gates_of_what_is_no_array(load, hidden):
+    with pytest.raises(TypeError, match=r"^hidden: "):
+        load("reference").gates([[1]], hidden)
+
+
 def test_out_that_overlaps_hidden(place, layer):
     memory = place.put(floats(1, 3, CHANNELS))
     with pytest.raises(ValueError, match=r"^out: .*overlaps hidden"):
@@ -195,6 +210,7 @@ def test_out_that_overlaps_hidden(place, layer):
     ("arguments", "exception", "message"),
     [
         ({"slots": 0}, ValueError, "slots: 0"),
+        ({"slots": 0, "buffer": np.zeros((2, 9999), np.uint8)}, ValueError, "slots: 0"),
         ({"slots": -1}, ValueError, "slots: -1"),
         ({"slots": 2**70}, ValueError, "slots: 1180591620717411303424"),
         ({"slots": 2.0}, TypeError, "slots: 2.0"),

@@ -236,6 +236,7 @@ class Layer:
         mask: Array | None = None,
     ) -> Array:
         """The gate of each token of new sequences in each stream: the ids' shape plus (C)."""
+        describe("hidden", hidden)  # refuses what is no array
         gates = empty(hidden, (*describe("input_ids", input_ids).shape, self.streams), "float32")
         self(input_ids, hidden, cu_seqlens=cu_seqlens, mask=mask, gates=gates)
         return gates
@@ -360,6 +361,8 @@ class Layer:
         if slots is None:
             slots = 1 if buffer is None else next(iter(describe("buffer", buffer).shape), 0)
         slots = integer("slots", slots)
+        if slots == 0:  # in C it would stand for all of a buffer's rows
+            raise ValueError("slots: 0, but a state needs at least one")
         max_rollback = integer("max_rollback", max_rollback, bits=32)
         if null_slot is not None:
             null_slot = integer("null_slot", null_slot)
