@@ -83,6 +83,15 @@ def test_gguf_parts_are_fetched_until_the_layer_is_whole(hub, model):
     assert_opens("owner/model/Q8/other.gguf", model)
 
 
+def test_an_id_may_name_a_part_that_the_layer_does_not_need(hub, model):
+    other = {"model.layers.1.mlp.weight": np.ones(3, np.float32)}
+    write_checkpoint(hub.remote, qwen_config(model), other, qwen_tensors(model))
+    write_gguf(hub.remote / "m.gguf", model, split_max_tensors=7, small_first_shard=True)
+    for name in ("model-00001-of-00002.safetensors", "m-00003-of-00003.gguf"):
+        assert_opens(f"owner/model/{name}", model)
+        assert name not in hub.fetched
+
+
 def test_onnx_and_a_converted_layer(hub, model, checkpoint):
     pytest.importorskip("onnx")
     write_onnx(hub.remote / "onnx", onnx_export(model), model.vocab_size, divided=True)

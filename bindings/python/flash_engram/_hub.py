@@ -48,6 +48,7 @@ class _Download:
         self._snapshot = Path()
         self._inside = ""
         self._names: list[str] = []
+        self._fetched: set[str] = set()
 
     def run(self, inside: str, layer: int | None) -> Path:
         try:
@@ -65,8 +66,8 @@ class _Download:
             (".onnx", self._onnx),
         ):
             if found := [name for name in self._ending(suffix) if chosen in ("", name)]:
-                name = fetch(found, layer)
-                return self._folder / (chosen or name)
+                name = fetch(found, layer)  # which may have had no need of the chosen file
+                return self._folder / (chosen if chosen in self._fetched else name)
         folders = sorted({posixpath.dirname(name) for name in listing} - {"", self._inside})
         raise CheckpointError(
             f"{self._repository}/{inside}: there is no .safetensors, .gguf or .onnx file"
@@ -100,6 +101,7 @@ class _Download:
                 self._snapshot = Path(path).parents[inside.count("/")]
                 # A snapshot is named after its commit. All further files must be of that one.
                 self._revision = self._snapshot.name
+                self._fetched.add(name)
 
     def _safetensors(self, found: list[str], layer: int | None) -> str:
         if "config.json" not in self._names or (len(found) == 1 and "model" not in found[0]):
