@@ -97,6 +97,10 @@ void run(const RunOptions& options) {
   for (const std::string& path : {options.output, options.report}) {
     if (!path.empty()) expect_writable(path);
   }
+  if (!options.output.empty() && !options.report.empty() &&
+      real_path(options.output) == real_path(options.report)) {
+    refuse("{}: --output and --report need a file each", options.report);
+  }
   Array ids = read_ids(options.ids);
   const Vocabulary vocabulary = options.report.empty() ? Vocabulary{} : read_vocabulary(options);
   LayerOptions layer_options = options.layer;
@@ -119,7 +123,8 @@ void run(const RunOptions& options) {
   const double seconds = call.run(options.repeat);
   if (!options.output.empty()) write_output(options.output, call.output());
 
-  FILE* summary = options.output == "/dev/stdout" ? stderr : stdout;
+  const bool piped = options.output == "/dev/stdout" || options.report == "/dev/stdout";
+  FILE* summary = piped ? stderr : stdout;
   fmt::print(summary, "{}\n{} tokens in {}: {} tokens a second\n", describe(layer),
              count_text(ids.size()), seconds_text(seconds), count_text(ids.size() / seconds));
   if (options.compare) fmt::print(summary, "{}", compare(options.layer, ids, call));

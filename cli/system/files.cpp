@@ -49,6 +49,10 @@ std::string folder_of(const std::string& path) {
   return fs::is_directory(path) ? fs::path(path) : (fs::current_path() / path).parent_path();
 }
 
+std::string real_path(const std::string& path) {
+  return is_stream(path) ? path : fs::weakly_canonical(fs::absolute(path)).string();
+}
+
 std::string read_file(const std::string& path) {
   const Stream file(path == "-" ? fdopen(dup(STDIN_FILENO), "rb") : fopen(path.c_str(), "rb"));
   struct stat status {};
@@ -67,7 +71,7 @@ void expect_writable(const std::string& path) {
   if (is_stream(path)) return;
   if (fs::is_directory(path)) refuse("{}: this is a folder, but a file's name is needed", path);
   expect(!exists(path) || access(path.c_str(), W_OK) == 0, path);
-  expect(access(fs::weakly_canonical(fs::absolute(path)).parent_path().c_str(), W_OK) == 0, path);
+  expect(access(fs::path(real_path(path)).parent_path().c_str(), W_OK) == 0, path);
 }
 
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
@@ -76,7 +80,7 @@ void write_file(const std::string& path, std::initializer_list<std::string_view>
     return;
   }
   const Interruptible interruptible;
-  const fs::path target = fs::weakly_canonical(fs::absolute(path));  // a link stays a link
+  const fs::path target = real_path(path);  // a link stays a link
   const fs::path partial = target.parent_path() / fmt::format(".engram-{}.partial", getpid());
   const Stream file(fopen(partial.c_str(), "wbx"));
   expect(file != nullptr, path);

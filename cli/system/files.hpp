@@ -14,6 +14,9 @@ bool exists(const std::string& path);
 /// A folder itself, or the one that holds a file.
 std::string folder_of(const std::string& path);
 
+/// The file that write_file would replace, behind any links. A device or a pipe keeps its name.
+std::string real_path(const std::string& path);
+
 /// Also reads pipes. "-" is standard input.
 std::string read_file(const std::string& path);
 

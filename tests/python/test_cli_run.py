@@ -195,6 +195,16 @@ def test_output_into_a_pipe(checkpoint, model):
     assert file.read() == b""
 
 
+def test_the_report_into_a_pipe_is_the_page_alone(checkpoint):
+    page = engram("run", checkpoint, "--ids", IDS, "--report", "/dev/stdout")
+    assert page.startswith("<!doctype html>")
+    assert page.endswith("</html>\n")
+
+
+def test_the_report_does_not_replace_the_output(run, tmp_path):
+    assert "need a file each" in run(str(IDS), "--report", "./out.npy", fails=True, cwd=tmp_path)
+
+
 def test_compare_prints_the_true_error(checkpoint, model, inputs, device, tmp_path):
     ids, hidden = inputs((20,), "bfloat16")
     np.save(tmp_path / "h.npy", hidden)
