@@ -127,6 +127,15 @@ def test_onnx_divided_between_table_and_decoder(onnx, device, tmp_path, model):
     assert_refused(folder, "only the layer's table")
 
 
+def test_another_graph_in_the_folder_may_be_unreadable(onnx, tmp_path, model):
+    folder = write_onnx(tmp_path, onnx_export(model), divided=True)
+    (folder / "vision.onnx").write_bytes(LFS_POINTER)
+    for path in (folder, folder / "engram.onnx"):
+        assert_opens(path, model)
+    (folder / "model.onnx").write_bytes(LFS_POINTER)
+    assert_refused(folder, "model.onnx: .*Git LFS pointer")
+
+
 def test_onnx_with_typed_fields_in_one_file(onnx, tmp_path, model):
     proto = onnx_export(model)
     for tensor in proto.graph.initializer:

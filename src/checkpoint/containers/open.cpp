@@ -1,5 +1,6 @@
 // From the path that a user gave to the files that make the checkpoint.
 #include <algorithm>
+#include <exception>
 #include <filesystem>
 
 #include "checkpoint/containers/gguf.hpp"
@@ -40,14 +41,32 @@ void open_safetensors(const Names& names, Container& container) {
   }
 }
 
-/// The files in the folder whose graph has the layer's gate.
-Names onnx_decoders(const Container& container) {
-  Names names = files_ending(container.folder, ".onnx");
-  std::erase_if(names, [&](const std::string& name) {
+/// False for a file that cannot be read: whoever needs that one names the cause.
+bool is_converted(const std::string& path) {
+  try {
     Container probe;
-    read_onnx(open_part(container.folder + name), probe);
-    return !probe.graph->has_gate();
-  });
+    read_safetensors(open_part(path), probe);
+    return probe.metadata[kConvertedKey].is_text();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// The files in the folder whose graph has the layer's gate. One that cannot be read matters only
+/// if there is no such file.
+Names onnx_decoders(const Container& container) {
+  Names names;
+  std::exception_ptr unread;
+  for (const std::string& name : files_ending(container.folder, ".onnx")) {
+    try {
+      Container probe;
+      read_onnx(open_part(container.folder + name), probe);
+      if (probe.graph->has_gate()) names.push_back(name);
+    } catch (const Error&) {
+      if (!unread) unread = std::current_exception();
+    }
+  }
+  if (names.empty() && unread) std::rethrow_exception(unread);
   return names;
 }
 
@@ -87,10 +106,16 @@ void open_folder(Container& container) {
   for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
     if (is_listed(folder + name)) return open_safetensors({name}, container);
   }
-  for (const char* suffix : {".safetensors.index.json", ".safetensors"}) {
-    const Names names = files_ending(folder, suffix);
-    if (!names.empty()) return open_safetensors(names, container);
+  if (const Names names = files_ending(folder, ".safetensors.index.json"); !names.empty()) {
+    return open_safetensors(names, container);
   }
+  // A layer that was converted into its source's folder must not take the source's place.
+  Names weights;
+  Names converted;
+  for (const std::string& name : files_ending(folder, ".safetensors")) {
+    (is_converted(folder + name) ? converted : weights).push_back(name);
+  }
+  if (!weights.empty()) return open_safetensors(weights, container);
   if (const Names names = gguf_models(folder); !names.empty()) {
     return open_gguf(only_one(names, container), container);
   }
@@ -99,6 +124,7 @@ void open_folder(Container& container) {
     if (!decoders.empty()) return open_onnx(only_one(decoders, container), container);
     return open_onnx(is_listed(folder + kOnnxTableFile) ? kOnnxTableFile : names[0], container);
   }
+  if (!converted.empty()) return open_safetensors({only_one(converted, container)}, container);
   container.unread = "; the folder has no .safetensors, .gguf or .onnx file";
   // The config alone tells whether the model has an Engram layer at all.
   if (is_listed(folder + "config.json")) return open_safetensors({}, container);
@@ -137,7 +163,8 @@ Container open_container(const std::string& path) {
   const std::string full = fs::is_directory(status) && !path.ends_with('/') ? path + '/' : path;
   container.folder = full.substr(0, full.rfind('/') + 1);
   const std::string name = full.substr(container.folder.size());
-  const bool is_part = name.ends_with(".safetensors") && name.find("-of-0") != std::string::npos;
+  const bool is_part = name.ends_with(".safetensors") && name.find("-of-0") != std::string::npos &&
+                       !is_converted(path);
   if (name.empty() || name.ends_with("config.json") || is_part) {
     open_folder(container);
   } else if (name.ends_with(".onnx")) {
