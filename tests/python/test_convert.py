@@ -7,10 +7,18 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_accurate, qwen_model, relative_error, write_qwen
+from support import (
+    assert_accurate,
+    qwen_config,
+    qwen_model,
+    qwen_tensors,
+    relative_error,
+    write_qwen,
+)
+from support.containers import write_gguf
 from support.deepseek import write_deepseek
-from support.formats import decode_blocks, write_format
-from support.opening import assert_opens
+from support.formats import decode_blocks, write_checkpoint, write_format
+from support.opening import assert_opens, assert_refused
 
 import flash_engram as fe
 
@@ -101,6 +109,37 @@ def test_a_file_of_version_1_still_opens(tmp_path):
         fe.Layer.load(tmp_path / "newer")
 
 
+def test_a_family_is_a_plain_name(checkpoint, tmp_path):
+    path = tmp_path / "layer"
+    fe.convert(checkpoint, path)
+    path.write_bytes(path.read_bytes().replace(b"qwen4_exp", rb"qwen4\\\""))
+    assert_refused(path, "family must be a name")
+
+
+@pytest.mark.parametrize("source", ["m.gguf", "m.safetensors"])
+def test_a_converted_layer_does_not_take_its_sources_place(tmp_path, model, source):
+    if source == "m.gguf":
+        write_gguf(tmp_path / source, model)
+    else:
+        (write_qwen(tmp_path, model) / "model.safetensors").rename(tmp_path / source)
+    for name in ("layer.safetensors", "layer-1-of-02.safetensors"):
+        fe.convert(tmp_path, tmp_path / name, "nvfp4")
+        assert fe.inspect(tmp_path / name)["layers"][0]["table_format"] == "nvfp4"
+        assert_opens(tmp_path, model)
+    (tmp_path / source).unlink()
+    assert_refused(tmp_path, "2 models; give the path of one")
+
+
+def test_the_file_of_the_scales_is_not_replaced(tmp_path, model):
+    tensors = qwen_tensors(model)
+    (name, *_) = (name for name in tensors if name.endswith("value_proj.weight"))
+    tensors[name] = tensors[name].astype(E4M3)
+    scales = {name + "_scale": np.ones((model.width, 1), np.float32)}
+    write_checkpoint(tmp_path, qwen_config(model), tensors, scales)
+    with pytest.raises(ValueError, match="a file of the source"):
+        fe.convert(tmp_path, tmp_path / "model-00002-of-00002.safetensors", overwrite=True)
+
+
 def test_an_interrupted_run_leaves_the_folder_as_it_was(checkpoint, tmp_path):
     target = tmp_path / "layer.safetensors"
     seen = []
@@ -122,9 +161,13 @@ def test_what_convert_refuses(tmp_path, model):
     table = model.table.copy()
     table[33, 2] = np.inf
     source = write_qwen(tmp_path, dataclasses.replace(model, table=table))
+    (source / "notes").write_text("mine")
     before = {path: path.read_bytes() for path in source.iterdir()}
     for target, options, exception, message in [
-        ("config.json", {}, ValueError, "the file exists"),
+        ("notes", {}, ValueError, "the file exists"),
+        ("config.json", {"overwrite": True}, ValueError, "must not end in .json"),
+        ("layer.gguf", {}, ValueError, "must not end in .gguf"),
+        ("layer.onnx", {}, ValueError, "must not end in .onnx"),
         ("model.safetensors", {"overwrite": True}, ValueError, "a file of the source"),
         (".", {"overwrite": True}, ValueError, "is a folder"),
         ("no/layer", {}, FileNotFoundError, "no/layer"),

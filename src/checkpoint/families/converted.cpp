@@ -56,9 +56,18 @@ HashDescription hash_of(const Container& container, const Json& header, const La
   return hash;
 }
 
+/// Callers print the family as it is, to terminals and into JSON.
+std::string family_of(const Json& header) {
+  std::string name = header["family"].text();
+  if (name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos) {
+    bad_checkpoint("{} must be a name of a-z, 0-9 and _", header["family"].where());
+  }
+  return name;
+}
+
 LayerDescription describe(const Container& container, int32_t layer) {
   const Json header = header_of(container);
-  LayerDescription d{.family = header["family"].text(), .layer = layer, .dtype = DType::kNone};
+  LayerDescription d{.family = family_of(header), .layer = layer, .dtype = DType::kNone};
   for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
     if (header["dtype"].text() == name_of(dtype)) d.dtype = dtype;
   }

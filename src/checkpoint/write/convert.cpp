@@ -203,15 +203,28 @@ void add_small_tensors(const LayerDescription& d, SafetensorsWriter& writer) {
 void expect_other_file(const LayerDescription& layer, const std::string& target) {
   struct stat wanted {};
   if (stat(target.c_str(), &wanted) != 0) return;
+  const auto is_target = [&](const Extent& plane) {
+    struct stat used {};
+    return plane.file && fstat(plane.file->descriptor(), &used) == 0 &&
+           used.st_dev == wanted.st_dev && used.st_ino == wanted.st_ino;
+  };
   std::vector<StoredMatrix> matrices = layer.projection;
   matrices.push_back(layer.table);
   for (const StoredMatrix& matrix : matrices) {
     for (const auto& shard : matrix.shards) {
-      struct stat used {};
-      if (shard[kCodes].file && fstat(shard[kCodes].file->descriptor(), &used) == 0 &&
-          used.st_dev == wanted.st_dev && used.st_ino == wanted.st_ino) {
+      if (std::any_of(shard.begin(), shard.end(), is_target)) {
         bad_value("{}: the target is a file of the source, but must be another", target);
       }
+    }
+  }
+}
+
+/// Under such a name the result would not open, and might replace the source's graph or settings.
+void expect_safetensors_name(const std::string& target) {
+  for (const char* suffix : {".gguf", ".onnx", ".json"}) {
+    if (target.ends_with(suffix)) {
+      bad_value("{}: the target is a safetensors file, so its name must not end in {}", target,
+                suffix);
     }
   }
 }
@@ -221,6 +234,7 @@ void expect_other_file(const LayerDescription& layer, const std::string& target)
 ConvertReport convert_layer(const LayerDescription& layer, const std::string& target,
                             const ConvertOptions& options) {
   Requantizer table(layer.table, options);
+  expect_safetensors_name(target);
   expect_other_file(layer, target);
   OutputFile file(target, options.overwrite);
   SafetensorsWriter writer(file);
