@@ -17,6 +17,8 @@ constexpr int kFetchBlocksEach = 4;  // for each multiprocessor, before blocks t
 struct Args : FetchArgs {
   int check_blocks;
   int block_rows;
+  unsigned first_warmer;
+  float warm_delay;  // nanoseconds from one row to the next
   bool by_eight;
 };
 
@@ -146,6 +148,16 @@ __device__ void copy_by_one(const Args& args, const int64_t* rows, int64_t first
   }
 }
 
+__device__ __forceinline__ void warm_weights(const Args& args) {
+#if __CUDA_ARCH__ >= 900
+  const int32_t row = (blockIdx.x - args.first_warmer) * kThreads + threadIdx.x;
+  if (row >= args.warming.rows) return;
+  __nanosleep(row / kWarp * kWarp * args.warm_delay);
+  const uint8_t* start = args.warming.data + row * args.warming.stride;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(args.warming.bytes));
+#endif
+}
+
 template <class Traits>
 __global__ void __launch_bounds__(kThreads, kFetchBlocksEach)
     fetch_kernel(const __grid_constant__ Args args) {
@@ -154,6 +166,7 @@ __global__ void __launch_bounds__(kThreads, kFetchBlocksEach)
   if (threadIdx.x < args.heads) prefetch(args.check.hash.heads + threadIdx.x);
   await_previous();
   if (blockIdx.x < args.check_blocks) return check_sequences(args.check, blockIdx.x);
+  if (blockIdx.x >= args.first_warmer) return warm_weights(args);
 
   const int64_t first = int64_t{blockIdx.x - args.check_blocks} * args.block_rows;
   const int count = clamp(args.count - first, 0, args.block_rows);
@@ -174,14 +187,16 @@ void fetch(const FetchArgs& args, const Stream& stream) {
   const int check_blocks = check_blocks_for(args.check.batch);
   const int block_rows = clamp(ceil_div(args.count, kFetchBlocksEach * stream.multiprocessors - 1),
                                kFewestRows, kMostRows);
-  const unsigned blocks = check_blocks + ceil_div(args.count, block_rows);
+  const unsigned first_warmer = check_blocks + ceil_div(args.count, block_rows);
+  const unsigned blocks = first_warmer + ceil_div(args.warming.rows, kThreads);
+  const float warm_delay = float(kWarmingNanoseconds) / std::max(args.warming.rows, 1);
   with_row_traits(table.format.encoding, [&]<class Traits>(Traits) {
     const bool by_eight =
         table.rows > 0 && all_aligned(8, table.format.width, table.format.group) &&
         all_aligned(Eight<Traits>::kAlignment, table.planes[kCodes], table.strides[kCodes]) &&
         all_aligned(16, args.out);
     launch(fetch_kernel<Traits>, {blocks, kThreads}, stream,
-           Args{args, check_blocks, block_rows, by_eight});
+           Args{args, check_blocks, block_rows, first_warmer, warm_delay, by_eight});
   });
 }
 

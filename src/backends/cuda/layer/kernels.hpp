@@ -10,6 +10,7 @@
 #pragma once
 
 #include "backends/cuda/common/stream.hpp"
+#include "backends/cuda/common/warming.hpp"
 #include "math/fault.hpp"
 #include "math/row_formats.hpp"
 
@@ -63,6 +64,7 @@ struct FetchArgs {
   int64_t table_rows;  // if not 0, the ids are checked against it
   void* out;           // [count, width]; null to leave the table unread
   DType dtype;         // of out; kE4M3 for an FP8 matrix product
+  Warming warming;
 };
 
 void fetch(const FetchArgs& args, const Stream& stream);

@@ -118,6 +118,7 @@ void CudaPass::project(const Batch& batch, const RowSource& source, Queue queue)
       input.scale = std::exchange(args.table.format.scale, 1.0F);
     }
   }
+  if (scope.stream().overlaps) args.warming = projection.warming(batch.tokens);
   fetch(args, scope.stream());
   projection.run(input, arrays_.projected, arrays_.projection_scratch, plans_, scope.stream());
 }

@@ -21,6 +21,7 @@ constexpr int kTaps = 4;
 constexpr int kLongestTile = 512;
 constexpr int kStages = 4;
 constexpr int kRows = 3;  // of a stage: key, query and value
+// In shorter tiles too many tokens are left over, or too few pay for loading the weights.
 constexpr int kShortestTile = 8;
 constexpr int kTileHistories = 2;
 

@@ -6,8 +6,7 @@
 namespace engram::cuda {
 namespace {
 
-constexpr int kMostThreads = 384;
-constexpr int kGateOpThreads = 192;
+constexpr int kThreads = 192;  // at most; small blocks keep many streams in flight
 
 template <class P, class T>
 __device__ void gate_stream(const GateOp& op, int64_t item, WarpSums& shared) {
@@ -40,7 +39,7 @@ __device__ void gate_stream(const GateOp& op, int64_t item, WarpSums& shared) {
 }
 
 template <class P, class T>
-__global__ void __launch_bounds__(kMostThreads, 3)
+__global__ void __launch_bounds__(kThreads, 6)
     gate_values_kernel(const __grid_constant__ GateOp op) {
   __shared__ WarpSums shared[2];
   await_previous();
@@ -59,8 +58,8 @@ void gate_values(const GateOp& op, const Stream& stream) {
                   op.conv_scale.as<void>(), op.output.as<void>(), op.normed.as<void>());
   const unsigned blocks = std::min<int64_t>(op.tokens * op.streams, INT32_MAX);
   with_pack(op.dtype, wide, [&]<class P, class T>(P, T) {
-    launch(gate_values_kernel<P, T>, {blocks, threads_for(op.width / P::kSize, kGateOpThreads)},
-           stream, op);
+    launch(gate_values_kernel<P, T>, {blocks, threads_for(op.width / P::kSize, kThreads)}, stream,
+           op);
   });
 }
 

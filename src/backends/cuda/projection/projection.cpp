@@ -8,6 +8,8 @@ namespace {
 // Where one way overtakes another, at the real shapes on an H100.
 constexpr int64_t kStreamedFp8Tokens = 8;  // before a product in FP8
 constexpr int64_t kWidenedTokens = 384;    // before panels
+constexpr int64_t kWarmedTokens = 64;
+constexpr int64_t kWarmedBytes = 13 << 20;
 constexpr int64_t kPanelBytes = 64 << 20;
 
 }  // namespace
@@ -42,6 +44,14 @@ bool Projection::is_streamed(int64_t tokens) const {
 }
 
 bool Projection::is_widened(int64_t tokens) const { return widens_ && tokens <= kWidenedTokens; }
+
+Warming Projection::warming(int64_t tokens) const {
+  const int64_t stride = bytes_of(scales_ ? DType::kE4M3 : matrix_.dtype, matrix_.inputs);
+  const int64_t bytes = std::min(stride, kWarmedBytes / matrix_.outputs) / 256 * 256;
+  if (is_streamed(tokens) || tokens > kWarmedTokens || stride % 16 != 0 || bytes == 0) return {};
+  return {static_cast<const uint8_t*>(matrix_.data), stride, static_cast<int32_t>(matrix_.outputs),
+          static_cast<int32_t>(bytes)};
+}
 
 /// Equal panels, whose places in the output and the bias stay aligned.
 int64_t Projection::panel_rows() const {

@@ -8,6 +8,7 @@
 // Where the caller chose speed and the table is FP8 too, all but few tokens take cuBLASLt in FP8.
 #pragma once
 
+#include "backends/cuda/common/warming.hpp"
 #include "backends/cuda/projection/kernels.hpp"
 #include "backends/cuda/projection/matmul.hpp"
 
@@ -29,6 +30,9 @@ class Projection {
 
   /// Enough for any call of up to this many tokens.
   int64_t scratch_bytes(int64_t tokens) const;
+
+  /// Empty where it would not pay.
+  Warming warming(int64_t tokens) const;
 
   /// out: [tokens, outputs]. It and the scratch are aligned to 256 bytes.
   void run(const ProjectionInput& input, uint8_t* out, uint8_t* scratch, MatmulPlans& plans,

@@ -7,6 +7,7 @@
 // weights are on their way while it still hashes.
 #include "backends/cuda/common/codes.cuh"
 #include "backends/cuda/common/launch.cuh"
+#include "backends/cuda/common/warming.hpp"
 #include "backends/cuda/projection/kernels.hpp"
 
 namespace engram::cuda {
@@ -22,6 +23,7 @@ struct Args : WeightMatrix {
   const void* rows;
   void* out;
   int tokens;
+  unsigned spread;  // nanoseconds from the first block's first loads to the last one's
 };
 
 /// Evicted first, so that the weights do not push the rest of the model out of L2.
@@ -120,6 +122,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocksEach)
 
   constexpr int kStride = kWarps * kSteps * kStepInputs;
   int start = warp * kSteps * kStepInputs + quarter * kLaneInputs;
+  if (args.spread != 0) __nanosleep(blockIdx.x * args.spread / gridDim.x);
   if (start < args.inputs) load(start);
   await_previous();
 #pragma unroll 1
@@ -152,9 +155,14 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocksEach)
 }
 
 template <class T, bool kFp8, int kRowTiles, int kTokenTiles, int kSteps, int kBlocksEach>
-void run(const Args& args, const Stream& stream) {
+void run(Args args, const Stream& stream) {
+  const unsigned blocks = args.outputs / (kRowTiles * kTileRows);
+  // The blocks of a second wave start long after the fetch, and would only lose the time.
+  if (stream.overlaps && blocks <= kBlocksEach * stream.multiprocessors) {
+    args.spread = kWarmingNanoseconds;
+  }
   launch(stream_kernel<T, kFp8, kRowTiles, kTokenTiles, kSteps, kBlocksEach>,
-         {unsigned(args.outputs / (kRowTiles * kTileRows)), kWarps * kWarp}, stream, args);
+         {blocks, kWarps * kWarp}, stream, args);
 }
 
 /// More tokens take more rows to a block, so that each token's inputs are read fewer times.
@@ -178,7 +186,7 @@ int most_streamed_tokens(const WeightMatrix& weights) {
 
 void stream_weights(const WeightMatrix& weights, const void* rows, int tokens, void* out,
                     const Stream& stream) {
-  const Args args{weights, rows, out, tokens};
+  const Args args{weights, rows, out, tokens, 0};
   const auto with_type = [&]<class T>(T) {
     if (weights.scales != nullptr) return run_for_tokens<T, true>(args, stream);
     run_for_tokens<T, false>(args, stream);
