@@ -112,7 +112,8 @@ class Contenders:
             notes["error of FP8"] = expect_close(FP8, batch.term(calls[FP8]), term, 0.1)
             for name, peer in self._qwen_peers(batch).items():
                 expect_close(name, term, batch.term(peer), 0.03)
-                if name != COMPILED:
+                # Below that size, the gaps in PyTorch's blocks hold all that a peer needs.
+                if case.tokens >= LARGE:
                     peak[name] = peak_cuda_bytes(partial(peer, 0))
                 calls[name] = peer
         times = batch.time(calls | {BARE: self._bare(batch)}, self.settings.seconds)
