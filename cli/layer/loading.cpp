@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "formats/refuse.hpp"
 #include "layer/floats.hpp"
 #include "layer/resident.hpp"
 #include "system/progress.hpp"
@@ -30,15 +31,17 @@ Layer load_layer(const LayerOptions& options) {
   int32_t dtype = ENGRAM_DTYPE_NONE;
   if (!options.dtype.empty()) check(engram_dtype_from_name(options.dtype.c_str(), &dtype));
   Progress progress("loading the table");
-  return Layer::load(options.source.path,
-                     {.device = device.c_str(),
-                      .table = options.table.c_str(),
-                      .projection = options.projection.c_str(),
-                      .dtype = dtype,
-                      .threads = options.threads,
-                      .progress = Progress::report,
-                      .progress_user = &progress},
-                     options.source.layer);
+  Layer layer = Layer::load(options.source.path,
+                            {.device = device.c_str(),
+                             .table = options.table.c_str(),
+                             .projection = options.projection.c_str(),
+                             .dtype = dtype,
+                             .threads = options.threads,
+                             .progress = Progress::report,
+                             .progress_user = &progress},
+                            options.source.layer);
+  if (interrupted()) refuse("interrupted");  // after the last report of progress, or with none
+  return layer;
 }
 
 std::string describe(const Layer& layer) {

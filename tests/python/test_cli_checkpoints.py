@@ -6,6 +6,8 @@ import pty
 import re
 import signal
 import subprocess
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -85,6 +87,27 @@ def test_a_signal_stops_long_work_and_leaves_no_file(tmp_path, arguments, number
     assert re.search(rb"writing.* \[[# ]+\] +\d+%", shown)
     assert process.returncode == -number
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def test_a_signal_is_not_lost_in_a_load_without_progress(tmp_path):
+    engram("synth", tmp_path, "--shape", "small")
+    with (tmp_path / "config.json").open("a") as config:
+        config.write(" " * 30_000_000)  # so that the load takes long enough to be met
+
+    def is_deferring(pid):
+        (caught,) = re.findall(r"SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())
+        return int(caught, 16) >> (signal.SIGTERM - 1) & 1
+
+    line = command_line("bench", tmp_path, "--table", "disk", "--seconds", 3600)
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL) as process:
+        try:
+            deadline = time.monotonic() + 5
+            while not is_deferring(process.pid) and time.monotonic() < deadline:
+                time.sleep(0.001)
+            process.terminate()
+            assert process.wait(timeout=60) == -signal.SIGTERM
+        finally:
+            process.kill()
 
 
 def test_bench(checkpoint, device):
