@@ -166,9 +166,9 @@ def test_one_buffer_holds_all_of_a_call_at_odd_offsets(tmp_path):
 
 @pytest.mark.parametrize("features", [(), ("shader-f16",)], ids=["plain", "shader-f16"])
 def test_every_float16_is_read_and_rounded_exactly(features):
-    import wgpu
+    from flash_engram import webgpu
 
-    if not wgpu.gpu.request_adapter_sync().features.issuperset(features):
+    if not webgpu.request_adapter().features.issuperset(features):
         pytest.skip("the adapter has no shader-f16")
     device = new_device(features=features) if features else callers_device()
     scales = np.arange(65536, dtype=np.uint16).view(np.float16)[:, None]
@@ -320,3 +320,17 @@ class TestErrors:
         )
         assert "cpu" in done.stdout and "webgpu" not in done.stdout
         assert "DeviceError" in done.stderr and advice in done.stderr
+
+
+@pytest.mark.foreign
+def test_opening_a_device_leaves_the_drivers_llvm_private():
+    script = """if True:
+        import ctypes
+        import flash_engram as fe
+        from flash_engram import webgpu
+
+        assert "webgpu" in fe.devices()
+        webgpu.Device()
+        assert not hasattr(ctypes.CDLL(None), "LLVMContextCreate")
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)

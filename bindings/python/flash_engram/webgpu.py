@@ -1,5 +1,6 @@
 """Arrays that stay on a WebGPU device between calls, in buffers of the `wgpu` package."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,12 +10,13 @@ from typing import Any
 import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native import ffi
+from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from . import _native
 from ._arguments import dtype_name
 from ._arrays import NUMPY_DTYPES, WebGpuArray
 
-__all__ = ["Array", "Device"]
+__all__ = ["Array", "Device", "request_adapter"]
 
 _NumPy = np.ndarray[Any, Any]
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
@@ -28,6 +30,17 @@ def _handle_of(name: str, holder: Any, kind: type) -> int:
     return int(ffi.cast("uintptr_t", holder._internal))  # type: ignore[attr-defined]
 
 
+def request_adapter() -> Any:
+    """The fastest `wgpu.GPUAdapter`, found without starting OpenGL.
+
+    Mesa's OpenGL makes the symbols of its LLVM global, after which importing Triton, as
+    transformers does, crashes the process.
+    """
+    with contextlib.suppress(RuntimeError):  # wgpu has started, with the backends it was given
+        set_instance_extras(backends=["Primary"])
+    return wgpu.gpu.request_adapter_sync(power_preference="high-performance")
+
+
 class Device:
     """A `wgpu.GPUDevice` that layers and operators can run on, as `device=name`.
 
@@ -36,9 +49,7 @@ class Device:
 
     def __init__(self, device: Any = None) -> None:
         if device is None:
-            device = wgpu.gpu.request_adapter_sync(
-                power_preference="high-performance"
-            ).request_device_sync()
+            device = request_adapter().request_device_sync()
         self.wgpu = device
         self.index = _native.webgpu_add_device(_handle_of("device", device, wgpu.GPUDevice))
         self.name = f"webgpu:{self.index}"

@@ -16,11 +16,9 @@ DEFAULT_LIMITS = {
 
 
 def new_device(limits=(), features=()):
-    import wgpu
-
     from flash_engram import webgpu
 
-    adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
+    adapter = webgpu.request_adapter()
     limits = DEFAULT_LIMITS | dict(limits)
     return webgpu.Device(
         adapter.request_device_sync(required_limits=limits, required_features=list(features))
