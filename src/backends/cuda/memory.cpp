@@ -113,7 +113,7 @@ Buffer Device::map_host(void* host, int64_t bytes) {
   if (bytes == 0) return {host, [](void*) {}};
   const Scope scope(*this);
   const OutsideCapture outside;
-  const Buffer pinned = pin(*this, static_cast<uint8_t*>(host), bytes);
+  Buffer pinned = pin(*this, static_cast<uint8_t*>(host), bytes);
   void* mapped = nullptr;
   if (!pinned || cudaHostGetDevicePointer(&mapped, host, 0) != cudaSuccess) return nullptr;
   return {pinned, mapped};

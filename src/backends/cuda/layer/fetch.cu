@@ -152,7 +152,7 @@ __device__ __forceinline__ void warm_weights(const Args& args) {
 #if __CUDA_ARCH__ >= 900
   const int32_t row = (blockIdx.x - args.first_warmer) * kThreads + threadIdx.x;
   if (row >= args.warming.rows) return;
-  __nanosleep(row / kWarp * kWarp * args.warm_delay);
+  __nanosleep((row - row % kWarp) * args.warm_delay);  // one time for a whole warp
   const uint8_t* start = args.warming.data + row * args.warming.stride;
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(args.warming.bytes));
 #endif

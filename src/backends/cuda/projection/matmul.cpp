@@ -44,8 +44,10 @@ struct Library {
     fail(ENGRAM_ERROR_DEVICE, "device: the cuBLASLt that was found has no {}", name);
   }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name that is declared
 #define ENGRAM_FIND(name) \
   decltype(&cublasLt##name) name = reinterpret_cast<decltype(name)>(find("cublasLt" #name))
+  // NOLINTEND(bugprone-macro-parentheses)
   ENGRAM_FIND(Create);
   ENGRAM_FIND(Destroy);
   ENGRAM_FIND(GetStatusString);
