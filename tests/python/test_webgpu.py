@@ -284,7 +284,9 @@ class TestErrors:
         layer = fe.Layer.load(checkpoint, device=device.name)
         state = layer.new_state(1)
         layer.lookup([0])
+        assert device.name in fe.devices()
         lib.wgpuDeviceDestroy(device.wgpu._internal)
+        assert device.name not in fe.devices()
         for call in (
             lambda: layer.lookup([0]),
             lambda: state.save(0),

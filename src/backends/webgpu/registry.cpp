@@ -85,6 +85,15 @@ Device* open_device() {
   return new Device(device.get(), 0, is_discrete(adapter.get()));
 }
 
+/// Only an attempt tells whether a device can be opened, and whether it has been lost since.
+bool is_usable(int32_t index) {
+  try {
+    return device_at(index).allocate(1) != nullptr;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Device& device_at(int32_t index) {
@@ -111,13 +120,15 @@ int32_t add_device(void* device) {
 
 std::vector<std::string> device_names() {
   std::vector<std::string> names;
-  for (int32_t index = 0;; ++index) {
-    try {
-      names.push_back(device_at(index).place().text());
-    } catch (const Error&) {
-      if (index > 0) return names;
+  try {
+    const int64_t count = std::ssize(lock_registry().devices);
+    for (int32_t index = 0; index < count; ++index) {
+      if (is_usable(index)) names.push_back(device_at(index).place().text());
     }
+  } catch (const Error&) {
+    // A forked child has none.
   }
+  return names;
 }
 
 }  // namespace engram::webgpu
