@@ -1,7 +1,9 @@
-// GatherBlockQuantized of whole rows, in pieces of eight elements, which share a scale.
+// GatherBlockQuantized of whole rows, in pieces of 16 bytes of output, so that a warp's store
+// fills whole sectors. The elements of a piece share a scale.
 //
 // Rows are random, so this is bound by latency. A thread loads the indices of all its pieces, then
-// all their codes and scales, and only then decodes.
+// all their codes and scales, and only then decodes. More pieces a thread would cost resident
+// warps.
 #include "backends/cuda/common/codes.cuh"
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/operators/kernels.hpp"
@@ -9,16 +11,17 @@
 namespace engram::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kInFlight = 4;
-
-/// Eight codes of kBits take kBits bytes.
-template <int kBits>
-using Codes =
-    std::conditional_t<kBits == 8, uint64_t, std::conditional_t<kBits == 4, uint32_t, uint16_t>>;
+constexpr int kThreads = 128;
+constexpr int kInFlight = 2;
 
 template <int kBits>
-__device__ Floats<8> decode(DType type, Codes<kBits> codes) {
+using Unsigned = std::conditional_t<
+    kBits == 64, uint64_t,
+    std::conditional_t<kBits == 32, uint32_t, std::conditional_t<kBits == 16, uint16_t, uint8_t>>>;
+
+/// Eight codes. A piece of four leaves the rest unused, and so not computed.
+template <int kBits>
+__device__ Floats<8> decode(DType type, Unsigned<8 * kBits> codes) {
   if (kBits == 8 && type == DType::kE4M3) {
     return decode_e4m3({uint32_t(codes), uint32_t(uint64_t{codes} >> 32)});
   }
@@ -37,9 +40,11 @@ __device__ Floats<8> decode(DType type, Codes<kBits> codes) {
 }
 
 template <class T, int kBits>
-__global__ void __launch_bounds__(kThreads, 5)
+__global__ void __launch_bounds__(kThreads, 12)
     gather_rows_kernel(const __grid_constant__ GatherOp op) {
-  const uint32_t row_pieces = op.inner / 8;
+  constexpr int kSize = Pack<T>::kSize;
+  using Codes = Unsigned<kSize * kBits>;
+  const uint32_t row_pieces = uint32_t(op.inner) / kSize;
   const int64_t first = int64_t{blockIdx.x} * kThreads * kInFlight;
   const int64_t first_index = first / row_pieces;
   const uint32_t skipped = first - first_index * row_pieces;
@@ -62,14 +67,14 @@ __global__ void __launch_bounds__(kThreads, 5)
   } else {
     load_rows(op.indices.data.as<const int32_t>());
   }
-  Codes<kBits> codes[kInFlight];
+  Codes codes[kInFlight];
   T scales[kInFlight];
-  const auto block_of = [&](int j) { return int64_t{columns[j]} * 8 >> op.row.shift; };
+  const auto block_of = [&](int j) { return int64_t{columns[j]} * kSize >> op.row.shift; };
 #pragma unroll
   for (int j = 0; j < kInFlight; ++j) {
     rows[j] = op.row_named(rows[j]);
     const int64_t row = rows[j] < 0 ? 0 : rows[j];
-    codes[j] = op.data.as<const Codes<kBits>>()[row * row_pieces + columns[j]];
+    codes[j] = op.data.as<const Codes>()[row * row_pieces + columns[j]];
     scales[j] = op.scales.as<const T>()[row * op.row.scale_stride + block_of(j)];
   }
 #pragma unroll
@@ -83,14 +88,15 @@ __global__ void __launch_bounds__(kThreads, 5)
 #pragma unroll
       for (float& element : x.at) element = (element - zero) * to_float(scales[j]);
     }
-    write_eight(op.output.as<T>() + (first + piece) * 8, x);
+    Pack<T>::of(x.at).write(op.output.as<T>() + (first + piece) * kSize);
   }
 }
 
 }  // namespace
 
 bool gather_rows(const GatherOp& op, const Stream& stream) {
-  const int64_t blocks = ceil_div(op.count * (op.inner / 8), kThreads * kInFlight);
+  const int64_t blocks =
+      ceil_div(op.count * bytes_of(op.dtype, op.inner), 16 * kThreads * kInFlight);
   if (!op.whole_rows || op.inner % 8 != 0 || std::max(op.inner, blocks) > INT32_MAX ||
       !all_aligned(op.bits, op.data.as<void>()) || !all_aligned(16, op.output.as<void>())) {
     return false;
