@@ -19,9 +19,9 @@ struct Checked : Op {
 
 void check_offsets(const Spans& spans, int32_t* good, const Stream& stream);
 
-// A state is written by a launch of its own, since it may replace the past that every block reads.
-void hash_ids(const Checked<HashOp>& op, const Stream& stream);
-void hash_state(const Checked<HashOp>& op, const Stream& stream);
+void ngram_hash(const Checked<HashOp>& op, const Stream& stream);
+
+// The state is written by a launch of its own, since it may replace the past that many blocks read.
 void conv_output(const Checked<ConvOp>& op, const Stream& stream);
 void conv_state(const Checked<ConvOp>& op, const Stream& stream);
 

@@ -10,9 +10,7 @@ class CudaOperators final : public Operators {
 
   void hash(const HashOp& op, Queue queue) override {
     const Device::Scope scope(device_, queue);
-    const Checked<HashOp> args{op, verdict(op.spans, scope.stream())};
-    if (op.spans.tokens > 0) hash_ids(args, scope.stream());
-    if (op.present_ids || op.present_segments || op.state_update) hash_state(args, scope.stream());
+    ngram_hash({op, verdict(op.spans, scope.stream())}, scope.stream());
   }
 
   void gate(const GateOp& op, Queue queue) override {
