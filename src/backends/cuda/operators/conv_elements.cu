@@ -1,4 +1,4 @@
-// The convolution in any layout and of any kernel size, and the writing of its state.
+// The convolution in any layout and of any kernel size.
 #include "backends/cuda/common/gate_sums.cuh"
 #include "backends/cuda/operators/kernels.hpp"
 
@@ -36,17 +36,6 @@ __global__ void conv_output_kernel(const __grid_constant__ Args op) {
   });
 }
 
-template <class T>
-__global__ void conv_state_kernel(const __grid_constant__ Checked<ConvOp> op) {
-  await_previous();
-  for_each_item(op.spans.sequences * op.channels, [&](int64_t i) {
-    const int64_t b = i / op.channels;
-    const int64_t channel = i - b * op.channels;
-    op.is_good() ? write_conv_state<T>(op, op.spans.at(b), channel)
-                 : keep_conv_state<T>(op, b, channel);
-  });
-}
-
 }  // namespace
 
 void conv_output(const Checked<ConvOp>& op, const Stream& stream) {
@@ -59,11 +48,6 @@ void conv_output(const Checked<ConvOp>& op, const Stream& stream) {
   with_activation(op.dtype, [&]<class T>(T) {
     launch(conv_output_kernel<T>, grid_over(args.items, stream), stream, args);
   });
-}
-
-void conv_state(const Checked<ConvOp>& op, const Stream& stream) {
-  launch(op.dtype == DType::kF32 ? conv_state_kernel<uint32_t> : conv_state_kernel<uint16_t>,
-         grid_over(op.spans.sequences * op.channels, stream), stream, op);
 }
 
 }  // namespace engram::cuda

@@ -27,6 +27,8 @@ void conv_state(const Checked<ConvOp>& op, const Stream& stream);
 
 /// The fast paths return false, and launch nothing, for a call that they do not cover.
 bool conv_output_by_packs(const Checked<ConvOp>& op, const Stream& stream);
+bool conv_output_by_rows(const ConvOp& op, const Stream& stream);
+bool conv_output_and_state_by_steps(const Checked<ConvOp>& op, const Stream& stream);
 bool gather_rows(const GatherOp& op, const Stream& stream);
 
 void gather_elements(const GatherOp& op, const Stream& stream);

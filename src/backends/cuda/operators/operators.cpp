@@ -26,7 +26,9 @@ class CudaOperators final : public Operators {
   void conv(const ConvOp& op, Queue queue) override {
     const Device::Scope scope(device_, queue);
     const Checked<ConvOp> args{op, verdict(op.spans, scope.stream())};
-    if (op.spans.tokens > 0 && !conv_output_by_packs(args, scope.stream())) {
+    if (conv_output_and_state_by_steps(args, scope.stream())) return;
+    if (op.spans.tokens > 0 && !conv_output_by_packs(args, scope.stream()) &&
+        !conv_output_by_rows(args, scope.stream())) {
       conv_output(args, scope.stream());
     }
     if (op.present || op.state_update) conv_state(args, scope.stream());
