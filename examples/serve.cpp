@@ -115,7 +115,7 @@ int main(int argc, char** argv) try {
   const engram_layer_info info = layer.info();
   const int64_t channels = int64_t{info.streams} * info.width;
 
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): every run is the same
   std::vector<Request> requests(10);
   for (Request& request : requests) {
     request.prompt_length = static_cast<int64_t>(1 + random() % 40);

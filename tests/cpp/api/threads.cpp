@@ -33,6 +33,7 @@ class Concurrent : public testing::TestWithParam<const char*> {};
 TEST_P(Concurrent, ThreadsShareALayerEachWithItsOwnState) {
   const engram::Layer layer = small_layer(GetParam());
   std::vector<std::jthread> threads;
+  threads.reserve(4);
   for (unsigned seed = 0; seed < 4; ++seed) {
     threads.emplace_back([&layer, seed] {
       const Prompt prompt(layer, 100, seed);

@@ -23,7 +23,7 @@ TEST(Hash, TheRemainderEqualsDivisionAtTheEdges) {
 }
 
 TEST(Hash, TheRemainderEqualsDivisionAtEveryMagnitude) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): every run is the same
   for (int i = 0; i < 200000; ++i) {
     const int64_t mix = static_cast<int64_t>(random()) >> (random() % 64);
     expect_floor_remainder(mix, static_cast<int64_t>(random() >> (2 + random() % 62)) + 1);
