@@ -10,6 +10,13 @@ GROUP = "apply after prefetch, CUDA"
 WHOLE = "our whole call"
 REPLAYS = 30
 CYCLES_PER_US = 3000  # more than any GPU has
+H100_TARGETS_US = {
+    "decode 1": 4,
+    "decode 64": 7,
+    "decode 256": 15,
+    "prefill 2048": 75,
+    "prefill 8192": 280,
+}
 
 
 def time_applies(ours: Ours, batch: Batch, whole_us: float) -> Timing:
@@ -64,6 +71,8 @@ def measure(ours: Ours, batch: Batch, seconds: float) -> Result:
         "hidden behind idle time, %": 100 * (1 - applied.median / whole.median),
         "hidden behind matrix products, %": 100 * saved / whole.median,
     }
+    if batch.case.name in H100_TARGETS_US:
+        notes["target on an H100, µs"] = H100_TARGETS_US[batch.case.name]
     # Keys, hidden state, output and value, once each.
     floor = floor_us("cuda", moved=2 * tokens * (3 * QWEN.streams + 1) * QWEN.width)
     times = {OURS: applied, WHOLE: whole}
