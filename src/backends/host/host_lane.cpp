@@ -1,8 +1,8 @@
 // Runs a prefetch on a thread of its own, which the pool's threads then help.
 #include <utility>
 
+#include "backends/host/background.hpp"
 #include "backends/host/host_backend.hpp"
-#include "core/background.hpp"
 #include "core/error.hpp"
 
 namespace engram {

@@ -1,4 +1,4 @@
-#include "core/background.hpp"
+#include "backends/host/background.hpp"
 
 #include <condition_variable>
 #include <thread>
