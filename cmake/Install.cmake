@@ -1,5 +1,13 @@
 # Two layouts: the Python package when pip drives the build, and the usual prefix otherwise.
 
+# The library holds ggml's codebooks, if it was built with them, and their licence asks to go along.
+function(install_gguf_licence folder)
+  get_target_property(licence engram_checkpoint GGUF_LICENCE)
+  if(licence)
+    install(FILES ${licence} DESTINATION ${folder}/licenses/gguf)
+  endif()
+endfunction()
+
 if(SKBUILD)
   # Everything lies in the package's folder, and finds the library beside it.
   set(parts engram engram_cli engram_onnxruntime engram_python)
@@ -16,6 +24,7 @@ if(SKBUILD)
   endforeach()
   file(GLOB licence ${nanobind_DIR}/../../nanobind-*.dist-info/licenses/LICENSE)
   install(FILES ${licence} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/nanobind)
+  install_gguf_licence(${SKBUILD_METADATA_DIR})
   return()
 endif()
 
@@ -28,6 +37,7 @@ install(TARGETS engram_cli)
 install(TARGETS engram EXPORT FlashEngram)
 install(DIRECTORY include/engram TYPE INCLUDE)
 install(TARGETS engram_onnxruntime LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install_gguf_licence(${CMAKE_INSTALL_DOCDIR})
 
 # The library's dependencies are all private, so the exported target is the whole package.
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/FlashEngram)

@@ -1,6 +1,7 @@
 #include "checkpoint/gguf_types.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace engram {
 namespace {
@@ -80,11 +81,111 @@ float tq1_0(const uint8_t* b, int i) {
 
 float tq2_0(const uint8_t* b, int i) { return scaled(half_at(b, 64), 1, striped(b, 32, 2, i) - 1); }
 
-// Four e4m3 scales, of which the NaN means zero, and 32 bytes of codes.
+// Four e4m3 scales without a sign, of which the NaN means zero, and 32 bytes of codes without -0.
 float nvfp4(const uint8_t* b, int i) {
-  const auto scale = static_cast<uint8_t>(b[i / 16] & 0x7F);
+  const float scale = b[i / 16] == 0x7F ? 0 : decode_finite<4, 3, 7>(b[i / 16] & 0x7F);
   const E2M1 code{static_cast<uint8_t>(striped(b + 4, 8, 4, i))};
-  return scale == 0x7F ? 0 : to_float(E4M3{scale}) * to_float(code);
+  return scale * (to_float(code) + 0.0F);
+}
+
+// Each of these three begins with its scale. Q8_K ends with sums of its codes.
+float q1_0(const uint8_t* b, int i) {
+  return scaled(half_at(b, 0), 1, 2 * striped(b + 2, 1, 1, i) - 1);
+}
+
+float q2_0(const uint8_t* b, int i) {
+  return scaled(half_at(b, 0), 1, striped(b + 2, 1, 2, i) - 1);
+}
+
+float q8_k(const uint8_t* b, int i) {
+  return scaled(load<float>(b), 1, static_cast<int8_t>(b[4 + i]));
+}
+
+/// In the IQ1, IQ2 and IQ3 types an index names eight or four elements at once, as an entry of one
+/// of these. A run of elements shares a small scale s, which stands for the odd factor 2s + 1.
+struct Codebooks {
+  int8_t iq1_s[2048][8];
+  int8_t iq2_xxs[256][8];
+  int8_t iq2_xs[512][8];
+  int8_t iq2_s[1024][8];
+  int8_t iq3_xxs[256][4];
+  int8_t iq3_s[512][4];
+};
+
+constexpr std::optional<Codebooks> kCodebooks{
+#include "gguf/codebooks.inc"  // written by the build; empty without the gguf package
+};
+
+int word_at(const uint8_t* words, int index) { return load<uint16_t>(words + 2 * index); }
+
+/// IQ1's entries are -1, 0 and 1, all moved up or down by an eighth.
+float ternary(float step, int scale, int entry, int down, int i) {
+  return scaled(step / 8, 2 * scale + 1, 8 * kCodebooks->iq1_s[entry][i % 8] + 1 - 2 * down);
+}
+
+// A half, 32 low bytes of indices, and for each 32 elements a word: four times 3 high bits of an
+// index, 3 bits of scale, and the direction.
+float iq1_s(const uint8_t* b, int i) {
+  const int word = word_at(b + 34, i / 32);
+  const int entry = b[2 + i / 8] + 256 * ((word >> (3 * (i / 8 % 4))) & 7);
+  return ternary(half_at(b, 0), (word >> 12) & 7, entry, word >> 15, i);
+}
+
+// 32 low bytes of indices; 32 nibbles, each 3 high bits of one and its direction; four words, each
+// four 3-bit scales and then a nibble of the half.
+float iq1_m(const uint8_t* b, int i) {
+  const auto nibble = [&](int k) { return word_at(b + 48, k) >> 12 << (4 * k); };
+  const F16 step{static_cast<uint16_t>(nibble(0) | nibble(1) | nibble(2) | nibble(3))};
+  const int scale = (word_at(b + 48, i / 64) >> (3 * (i / 16 % 4))) & 7;
+  const int high = striped(b + 32, 1, 4, i / 8);
+  return ternary(to_float(step), scale, b[i / 8] + 256 * (high & 7), high >> 3, i);
+}
+
+/// The entries of IQ2 and IQ3 are magnitudes. `signs` has a bit for each of eight elements.
+float with_sign(float step, int scale, int magnitude, uint32_t signs, int i) {
+  return scaled(step, 2 * scale + 1, magnitude * (1 - 2 * static_cast<int>((signs >> i % 8) & 1)));
+}
+
+/// Where seven signs are stored, the eighth makes the number of negative elements even.
+uint32_t with_eighth_sign(uint32_t seven) { return seven | (std::popcount(seven) & 1) << 7; }
+
+/// The XXS types have 32 bits for each 32 elements: four times seven signs, and 4 bits of scale.
+float xxs(float step, const uint8_t* bits, int magnitude, int i) {
+  const auto word = load<uint32_t>(bits);
+  const uint32_t signs = with_eighth_sign((word >> (7 * (i / 8 % 4))) & 127);
+  return with_sign(step, static_cast<int>(word >> 28), magnitude, signs, i);
+}
+
+// A half, and for each 32 elements four indices and their 32 bits.
+float iq2_xxs(const uint8_t* b, int i) {
+  const uint8_t* run = b + 2 + 8 * (i / 32);
+  return xxs(half_at(b, 0) / 8, run + 4, kCodebooks->iq2_xxs[run[i / 8 % 4]][i % 8], i);
+}
+
+// A half, 32 words of a 9-bit index and seven signs, 8 bytes of scales.
+float iq2_xs(const uint8_t* b, int i) {
+  const int word = word_at(b + 2, i / 8);
+  return with_sign(half_at(b, 0) / 8, striped(b + 66, 1, 4, i / 16),
+                   kCodebooks->iq2_xs[word & 511][i % 8], with_eighth_sign(word >> 9), i);
+}
+
+// A half, 32 low bytes of indices, 32 of signs, 8 of the indices' high bits, 8 of scales.
+float iq2_s(const uint8_t* b, int i) {
+  const int entry = b[2 + i / 8] + 256 * striped(b + 66, 1, 2, i / 8);
+  return with_sign(half_at(b, 0) / 8, striped(b + 74, 1, 4, i / 16),
+                   kCodebooks->iq2_s[entry][i % 8], b[34 + i / 8], i);
+}
+
+// A half, 64 indices, eight times 32 bits.
+float iq3_xxs(const uint8_t* b, int i) {
+  return xxs(half_at(b, 0) / 4, b + 66 + 4 * (i / 32), kCodebooks->iq3_xxs[b[2 + i / 4]][i % 4], i);
+}
+
+// A half, 64 low bytes of indices, 8 of their high bits, 32 of signs, 4 of scales.
+float iq3_s(const uint8_t* b, int i) {
+  const int entry = b[2 + i / 4] + 256 * striped(b + 66, 1, 1, i / 4);
+  return with_sign(half_at(b, 0), striped(b + 106, 1, 4, i / 32), kCodebooks->iq3_s[entry][i % 4],
+                   b[74 + i / 8], i);
 }
 
 template <int kElements, float (*kElement)(const uint8_t*, int)>
@@ -109,14 +210,20 @@ constexpr GgufType kTypes[] = {
     {34, "TQ1_0", 256, 54, {}, decode<256, tq1_0>},
     {35, "TQ2_0", 256, 66, {}, decode<256, tq2_0>},
     {40, "NVFP4", 64, 36, {}, decode<64, nvfp4>},
-    // These index ggml's codebooks.
-    {16, "IQ2_XXS"},
-    {17, "IQ2_XS"},
-    {18, "IQ3_XXS"},
-    {19, "IQ1_S"},
-    {21, "IQ3_S"},
-    {22, "IQ2_S"},
-    {29, "IQ1_M"},
+    {41, "Q1_0", 128, 18, {}, decode<128, q1_0>},
+    {42, "Q2_0", 64, 18, {}, decode<64, q2_0>},
+    {15, "Q8_K", 256, 292, {}, decode<256, q8_k>},
+    {19, "IQ1_S", 256, 50, {}, decode<256, iq1_s>, !kCodebooks},
+    {29, "IQ1_M", 256, 56, {}, decode<256, iq1_m>, !kCodebooks},
+    {16, "IQ2_XXS", 256, 66, {}, decode<256, iq2_xxs>, !kCodebooks},
+    {17, "IQ2_XS", 256, 74, {}, decode<256, iq2_xs>, !kCodebooks},
+    {22, "IQ2_S", 256, 82, {}, decode<256, iq2_s>, !kCodebooks},
+    {18, "IQ3_XXS", 256, 98, {}, decode<256, iq3_xxs>, !kCodebooks},
+    {21, "IQ3_S", 256, 110, {}, decode<256, iq3_s>, !kCodebooks},
+    // ggml keeps no weights in these. Q8_1's block has 36 bytes there, and 40 in the gguf package.
+    {9, "Q8_1"},
+    {24, "I8"},
+    {25, "I16"},
 };
 
 template <class Matches>

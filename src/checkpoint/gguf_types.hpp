@@ -15,6 +15,7 @@ struct GgufType {
   int32_t block_bytes;
   std::optional<Encoding> encoding;                  // if kernels read it as it is stored ...
   void (*decode)(const uint8_t* block, float* out);  // ... or else, to decode a projection at load
+  bool lacks_codebook;                               // in this build, so decode must not be called
 };
 
 /// Each is null if there is no such type.

@@ -106,6 +106,12 @@ StoredMatrix block_matrix_of(const MatrixParts& parts, int32_t width) {
   RowFormat format{
       .encoding = type.encoding.value_or(Encoding::kF32), .width = width, .scale = parts.scale};
   if (type.encoding) return one_shard(codes, format);
+  if (type.lacks_codebook) {
+    bad_checkpoint(
+        "{} has the type {}, but FlashEngram was built without ggml's codebooks; run `pip install "
+        "gguf`, and build it again with -DENGRAM_GGUF_CODEBOOKS=ON",
+        codes.where(), type.name);
+  }
   const StoredTensor decoded = allocate_tensor(codes.name, DType::kF32, codes.shape);
   const int64_t blocks = parts.shapes_only ? 0 : codes.shape.elements() / type.block;
   for (int64_t b = 0; b < blocks; ++b) {

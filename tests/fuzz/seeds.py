@@ -1,5 +1,6 @@
 """Writes tiny valid checkpoints as the fuzzers' first inputs: python tests/fuzz/seeds.py FOLDER"""
 
+import itertools
 import sys
 import tempfile
 from pathlib import Path
@@ -12,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 from support import qwen_model
 from support.containers import gguf_blocks, onnx_export, write_gguf, write_onnx
 from support.deepseek import byte_level_tokenizer, write_deepseek
-from support.formats import quantize_onnx_projection, write_format
+from support.formats import GGUF_DECODED, quantize_onnx_projection, write_format
 
 import flash_engram as fe
 
@@ -29,15 +30,18 @@ def safetensors_seeds(folder):
     small = {"hidden_size": 16, "hc_mult": 1, "engram_n_heads": 1, "engram_head_dim": 32}
     small |= {"engram_layer_ids": [1], "engram_max_ngram_size": 2, "engram_vocab_size": 2}
     write_deepseek(folder, byte_level_tokenizer([" Thé", "\n "]), **small)
+    config = folder / "config.json"
+    config.write_text(config.read_text().replace("{", '{"limit": [NaN, -Infinity], ', 1))
     index = folder / "model.safetensors.index.json"
     index.write_text(index.read_text().replace("layer1", "weights"))
-    yield folder / "config.json", index, folder / "layer1.safetensors", folder / "tokenizer.json"
+    yield config, index, folder / "layer1.safetensors", folder / "tokenizer.json"
 
 
 def gguf_seeds(folder):
     rng = np.random.default_rng(0)
     model = qwen_model(row_width=256, **TINY)
-    for table, key, value in (("IQ4_NL", "Q4_K", "Q6_K"), ("MXFP4", "TQ1_0", "NVFP4")):
+    pairs = zip(GGUF_DECODED, reversed(GGUF_DECODED), strict=True)
+    for table, (key, value) in zip(itertools.cycle(("IQ4_NL", "MXFP4")), pairs):
         kinds = {"table": (table, 8), "key": (key, 2), "value": (value, 1)}
         blocks = {k: (t, gguf_blocks(t, (rows, 256), rng)[0]) for k, (t, rows) in kinds.items()}
         yield (write_gguf(folder / "whole.gguf", model, blocks),)

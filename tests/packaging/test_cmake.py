@@ -35,6 +35,11 @@ def test_the_command(prefix, shell, layer, assert_output, tmp_path):
     assert_output(np.load(tmp_path / "out.npy"))
 
 
+def test_the_codebooks_licence_is_installed(prefix):
+    licence = prefix / "share/doc/FlashEngram/licenses/gguf/LICENSE"
+    assert licence.read_text().startswith("MIT License")
+
+
 def test_exactly_the_headers_functions_are_exported(prefix, shell):
     headers = "".join(path.read_text() for path in prefix.glob("include/engram/*.h"))
     declared = re.findall(r"^ENGRAM_API [^(]*?(\w+)\(", headers, re.M)

@@ -4,6 +4,8 @@ import tarfile
 
 import numpy as np
 import pytest
+from support import qwen_model
+from support.containers import gguf_blocks, write_gguf
 from support.pages import ROOT, examples
 
 # What every Linux system has; the manylinux standard allows a wheel to rely on these.
@@ -25,6 +27,11 @@ def install(shell, tmp_path, layer, assert_output):
         readme = examples(ROOT / "README.md")
         example = next(e for e in readme if e.language == "python" and not e.needs)
         shell("venv/bin/python", "-c", example.code)
+
+        model = qwen_model(row_width=64)
+        key = gguf_blocks("IQ2_XXS", model.key_weight.shape, np.random.default_rng(0))[0]
+        low_bit = write_gguf(tmp_path / "m.gguf", model, {"key": ("IQ2_XXS", key)})
+        shell("venv/bin/engram", "run", low_bit, "--ids", "5,17,2", "-o", "low_bit.npy")
         (package,) = tmp_path.glob("venv/lib/*/site-packages/flash_engram")
         return package
 
@@ -35,6 +42,8 @@ def test_the_wheel(install, shell, tmp_path):
     (wheel,) = (ROOT / "dist").glob("*manylinux*.whl")
     package = install(wheel)
     assert {"py.typed", "_native.pyi"} <= {path.name for path in package.iterdir()}
+    (licence,) = package.parent.glob("flash_engram-*.dist-info/licenses/gguf/LICENSE")
+    assert licence.read_text().startswith("MIT License")
 
     binaries = [package / "engram", *package.glob("*.so*")]
     assert len(binaries) == 4  # the command, the library, the extension and the plug-in

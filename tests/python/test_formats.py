@@ -6,9 +6,10 @@ import functools
 import numpy as np
 import pytest
 from support import DTYPES, QWEN_PREFIX, assert_accurate, qwen_config, qwen_model, qwen_tensors
-from support.containers import gguf_blocks, write_gguf
+from support.containers import gguf_blocks, gguf_type, write_gguf
 from support.deepseek import fp8_blocks
 from support.formats import (
+    GGUF_DECODED,
     GGUF_TABLES,
     TABLE,
     dense_tensors,
@@ -29,10 +30,6 @@ TABLES = [
     *((f"affine{bits}-128-float32", 256, f"affine{bits}") for bits in (2, 3, 4, 5, 6, 8)),
     *((name, 160, name.lower()) for name in GGUF_TABLES),
 ]
-GGUF_PROJECTIONS = (
-    *GGUF_TABLES,
-    *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "TQ1_0", "TQ2_0", "NVFP4"),
-)
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +62,7 @@ def test_table(device, written, rng, name, width, known_as):
         np.testing.assert_array_equal(layer.lookup(ids), model.table[ids])
 
 
-@pytest.mark.parametrize("name", GGUF_PROJECTIONS)
+@pytest.mark.parametrize("name", GGUF_TABLES + GGUF_DECODED)
 def test_gguf_projection(tmp_path, rng, name):
     model = qwen_model(row_width=128, width=8, head_size=5)
     key, key_values = gguf_blocks(name, model.key_weight.shape, rng, 0.05)
@@ -73,6 +70,31 @@ def test_gguf_projection(tmp_path, rng, name):
     write_gguf(tmp_path / "model.gguf", model, {"key": (name, key), "value": (name, value)})
     model = dataclasses.replace(model, key_weight=key_values, value_weight=value_values)
     assert_runs(fe.Layer.load(tmp_path, dtype="float32"), model, rng)
+
+
+@pytest.mark.parametrize("name", GGUF_DECODED)
+def test_gguf_blocks_decode_to_the_same_bits(tmp_path, rng, name):
+    """Any bytes, and enough for every entry of a codebook. A converted file shows the values."""
+    from safetensors.numpy import load_file
+
+    model = qwen_model(row_width=128, width=128, head_size=2)
+    kind = gguf_type(name)
+    blocks = rng.integers(0, 256, (model.key_weight.size // kind.size, kind.block_bytes), np.uint8)
+    key = blocks.reshape(len(model.key_weight), -1)
+    fe.convert(write_gguf(tmp_path / "m.gguf", model, {"key": (name, key)}), tmp_path / "layer")
+    found = load_file(tmp_path / "layer")["projection.0.codes"]
+    with np.errstate(all="ignore"):
+        expected = kind.decode(blocks).reshape(found.shape)
+    np.testing.assert_array_equal(found, expected)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
+
+
+def test_every_type_that_gguf_decodes_is_listed():
+    from gguf import GGMLQuantizationType, quants
+
+    known = {kind.name for kind in GGMLQuantizationType if hasattr(quants, kind.name)}
+    assert {"Q4_0", "IQ1_M"} <= known <= {*GGUF_TABLES, *GGUF_DECODED}
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,57 @@
 """Qwen layers as llama.cpp's converter and onnxruntime-genai write them, by `gguf` and `onnx`."""
 
 import json
+from collections.abc import Callable
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from .exported_graph import exported_graph
 
+# What ggml has and `gguf` cannot decode: number, elements and bytes of a block, and the decoder.
+_GGML_ONLY = {
+    "Q1_0": (
+        41,
+        128,
+        18,
+        lambda b: b[:, :2].view("f2") * (2 * unpack(b[:, 2:], 1).astype("f4") - 1),
+    ),
+    "Q2_0": (42, 64, 18, lambda b: b[:, :2].view("f2") * (unpack(b[:, 2:], 2).astype("f4") - 1)),
+    "Q8_K": (15, 256, 292, lambda b: b[:, :4].view("f4") * b[:, 4:260].view("i1")),
+}
+
+
+class GgufType(NamedTuple):
+    number: int
+    size: int
+    block_bytes: int
+    decode: Callable  # from (blocks, block_bytes) to (blocks, size)
+
+
+def gguf_type(name):
+    import gguf
+
+    if name in _GGML_ONLY:
+        return GgufType(*_GGML_ONLY[name])
+    kind = gguf.GGMLQuantizationType[name]
+    return GgufType(kind, *gguf.GGML_QUANT_SIZES[kind], lambda b: gguf.dequantize(b, kind))
+
+
+def unpack(words, bits):
+    """The codes of a little-endian bit stream in each row."""
+    stream = np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little")
+    return (stream.reshape(len(words), -1, bits) << np.arange(bits, dtype=np.uint8)).sum(
+        -1, np.uint8
+    )
+
 
 def gguf_blocks(name, shape, rng, spread=1.0):
-    """Random blocks of a GGUF type as (rows, bytes), and their values by `gguf`'s decoder.
+    """Random blocks of a GGUF type as (rows, bytes), and their values.
 
     Random bytes reach every bit of a format. Blocks whose scales are out of hand are drawn again.
     """
-    import gguf
-
-    kind = gguf.GGMLQuantizationType[name]
-    size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    _, size, block_bytes, decode = gguf_type(name)
     count = shape[0] * shape[1] // size
     if size == 1:
         dtype = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}[name]
@@ -28,15 +63,15 @@ def gguf_blocks(name, shape, rng, spread=1.0):
             if name == "NVFP4":
                 drawn[:, :4] &= 0x1F
             with np.errstate(all="ignore"):
-                peak = np.abs(gguf.dequantize(drawn, kind)).max(-1)
+                peak = np.abs(decode(drawn)).max(-1)
             blocks = np.concatenate([blocks, drawn[(peak < 8 * spread) & (peak > spread / 64)]])
         blocks = blocks[rng.integers(0, len(blocks), count)]
-    blocks = blocks.reshape(shape[0], -1)
-    return blocks, gguf.dequantize(blocks, kind).reshape(shape)
+    return blocks.reshape(shape[0], -1), decode(blocks).reshape(shape)
 
 
-def write_gguf(path, model, blocks=None, architecture="qwen4exp", **options):
-    """`blocks` maps "table", "key" or "value" to a type's name and its bytes; the rest is F32."""
+def write_gguf(path, model, blocks=None, architecture="qwen4exp", more=None, **options):
+    """`blocks` maps "table", "key" or "value" to a type's name and its bytes; the rest is F32.
+    `more` has tensors to follow the layer's."""
     import gguf
 
     writer = gguf.GGUFWriter(path, architecture, **options)
@@ -72,10 +107,14 @@ def write_gguf(path, model, blocks=None, architecture="qwen4exp", **options):
     }.items():
         name = "per_layer_token_embd.weight" if part == "table" else f"blk.1.ple_{part}.weight"
         if part in (blocks or {}):
-            kind, stored = blocks[part]
-            writer.add_tensor(name, stored, raw_dtype=gguf.GGMLQuantizationType[kind])
+            kind, stored = gguf_type(blocks[part][0]), blocks[part][1]
+            shape = len(stored), stored.shape[1] // kind.block_bytes * kind.size
+            # For uint8 the writer would look up the block, which fails for a type that it lacks.
+            writer.add_tensor(name, stored.view(np.int8), shape, kind.number)
         else:
             writer.add_tensor(name, values.astype(np.float32))
+    for name, tensor in (more or {}).items():
+        writer.add_tensor(name, tensor)
     writer.add_tensor("output_norm.weight", np.ones(model.width, np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

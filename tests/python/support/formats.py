@@ -7,20 +7,17 @@ import ml_dtypes
 import numpy as np
 
 from .checkpoints import QWEN_PREFIX, qwen_config, qwen_model, qwen_tensors, write_safetensors
-from .containers import gguf_blocks, write_gguf
+from .containers import gguf_blocks, unpack, write_gguf
 
 TABLE = QWEN_PREFIX + "ple_embedding.ngram_embedding"
 GGUF_TABLES = ("IQ4_NL", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "MXFP4", "BF16", "F16", "F32")
+# The types that only a projection may have.
+GGUF_DECODED = (
+    *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "Q8_K", "IQ4_XS", "TQ1_0", "TQ2_0", "Q1_0", "Q2_0"),
+    *("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "NVFP4"),
+)
 _PLAIN = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 _E4M3, _E8M0 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e8m0fnu
-
-
-def unpack(words, bits):
-    """The codes of a little-endian bit stream in each row."""
-    stream = np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little")
-    return (stream.reshape(len(words), -1, bits) << np.arange(bits, dtype=np.uint8)).sum(
-        -1, np.uint8
-    )
 
 
 def decode_blocks(codes, scales, group):
