@@ -15,14 +15,25 @@ struct Json::Document {
 
 namespace {
 
-/// Refuses what is past the limits before any memory is spent on it.
-void check_limits(std::string_view text, const std::string& source) {
+/// What Python's json module writes for a float that is not finite, if `text` begins with that.
+std::string_view non_finite_word(std::string_view text) {
+  for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+    if (text.starts_with(word)) return word;
+  }
+  return {};
+}
+
+/// Refuses what is past the limits before the parser spends memory on it. Python's words become
+/// strings, so that they are an error only where a number is read.
+std::string strict_text(std::string_view text, const std::string& source) {
   if (std::ssize(text) > limits::kHeaderBytes) {
     bad_checkpoint("{}: {} bytes of JSON are more than the limit of {}", source, text.size(),
                    limits::kHeaderBytes);
   }
   int64_t depth = 0;
   int64_t values = 0;
+  std::string strict;
+  size_t copied = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') {
@@ -40,8 +51,14 @@ void check_limits(std::string_view text, const std::string& source) {
         bad_checkpoint("{}: the JSON has more values than the limit of {}", source,
                        limits::kValues);
       }
+    } else if (const auto word = non_finite_word(text.substr(i)); !word.empty()) {
+      strict.append(text.substr(copied, i - copied)).append("\"").append(word).append("\"");
+      copied = i + word.size();
+      i = copied - 1;
     }
   }
+  strict.append(text.substr(copied));
+  return strict;
 }
 
 std::string dump(const nlohmann::json& value, int indent, bool ascii) {
@@ -51,10 +68,10 @@ std::string dump(const nlohmann::json& value, int indent, bool ascii) {
 }  // namespace
 
 Json Json::parse(std::string_view text, std::string source) {
-  check_limits(text, source);
+  const std::string strict = strict_text(text, source);
   Json json;
   try {
-    json.document_ = std::make_shared<Document>(Document{nlohmann::json::parse(text), source});
+    json.document_ = std::make_shared<Document>(Document{nlohmann::json::parse(strict), source});
   } catch (const nlohmann::json::exception& error) {
     // The library's message goes on to quote the bytes, which may be many and need not be text.
     std::string_view cause = error.what();

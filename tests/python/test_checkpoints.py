@@ -198,11 +198,22 @@ def test_a_model_without_this_layer(tmp_path, config):
         ({"ple_layer_ids": [1]}, r"no tensor \*layers.0.ple"),
         ({"eos_token_id": None}, "eos_token_id is missing"),
         ({"rms_norm_eps": -1}, "rms_norm_eps is -1"),
+        ({"rms_norm_eps": np.nan}, 'rms_norm_eps is "NaN", but must be a number'),
+        ({"seed": -np.inf}, 'seed is "-Infinity"'),
     ],
 )
 def test_a_config_that_does_not_fit(tmp_path, model, change, message):
     write_checkpoint(tmp_path, qwen_config(model) | change, qwen_tensors(model))
     assert_refused(tmp_path, message)
+
+
+def test_a_config_with_pythons_infinity_and_nan(tmp_path, model):
+    unused = {"limit": [-np.inf, np.inf], "loss": np.nan, "note": 'a "NaN" \\', "last": np.nan}
+    assert_opens(
+        write_checkpoint(tmp_path, qwen_config(model) | unused, qwen_tensors(model)), model
+    )
+    write_checkpoint(tmp_path, {"model_type": "NaN Infinity"} | unused, {})
+    assert_refused(tmp_path, r"\(NaN Infinity\) has no Engram layer")
 
 
 def test_a_config_as_windows_saves_it(tmp_path, model):
