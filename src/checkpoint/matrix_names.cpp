@@ -30,8 +30,11 @@ float tensor_scale(const Container& container, const std::string& stem, const st
     if (parts.scales.shape.elements() != 1 || !is_float(parts.scales.dtype)) return 1;
     return read_floats(std::exchange(parts.scales, {}), 1)[0];
   }
-  // llama.cpp keeps the factor of an NVFP4 matrix beside its blocks.
+  // llama.cpp keeps the factor of an NVFP4 matrix beside its blocks, and so maybe in another part.
   if (parts.codes.blocks != nullptr) {
+    if (!parts.scales && parts.codes.type == "NVFP4" && !container.unread.empty()) {
+      container.get(stem + ".scale");  // throws
+    }
     return parts.scales ? read_floats(std::exchange(parts.scales, {}), 1)[0] : 1;
   }
   // NVFP4. compressed-tensors stores the inverse, and MLX, whose scales are plain bytes, nothing.
@@ -103,12 +106,12 @@ StoredMatrix join(const std::vector<StoredMatrix>& shards) {
 
 StoredMatrix read_matrix(const Container& container, const std::string& stem, int64_t rows,
                          int64_t width) {
-  StoredMatrix matrix = matrix_of(find_parts(container, stem, stem), static_cast<int32_t>(width));
-  if (matrix.rows != rows) {
+  const MatrixParts parts = find_parts(container, stem, stem);
+  if (parts.codes.shape.rank() == 2 && parts.codes.shape[0] != rows) {  // before any is decoded
     bad_checkpoint("{}: {}.weight has {} rows, but this layer needs {}", container.path, stem,
-                   matrix.rows, rows);
+                   parts.codes.shape[0], rows);
   }
-  return matrix;
+  return matrix_of(parts, static_cast<int32_t>(width));
 }
 
 StoredMatrix read_table(const Container& container, const std::string& stem, int64_t rows,

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support import qwen_model, relative_error
-from support.containers import gguf_blocks, onnx_export, write_gguf, write_onnx
+from support.containers import gguf_blocks, gguf_type, onnx_export, write_gguf, write_onnx
 from support.exported_graph import new_sequences
 from support.formats import decode_blocks, quantize_onnx_projection
 from support.opening import LFS_POINTER, assert_opens, assert_refused
@@ -64,12 +64,26 @@ def test_gemmas_table_is_no_engram_table(tmp_path, model):
     assert_refused(path, r"\(gemma3n\) has no Engram layer")
 
 
-@pytest.mark.parametrize(("part", "name"), [("table", "Q4_K"), ("key", "IQ2_XXS")])
-def test_an_unsupported_gguf_type_is_named(tmp_path, rng, part, name):
+@pytest.mark.parametrize(
+    ("part", "name"), [("table", "Q4_K"), ("table", "IQ2_S"), ("key", "Q8_1"), ("key", "I16")]
+)
+def test_an_unsupported_gguf_type_is_named(tmp_path, part, name):
     model = qwen_model(row_width=256, head_size=3, width=2)
-    shape = (model.table if part == "table" else model.key_weight).shape
-    blocks = {part: (name, gguf_blocks(name, shape, rng)[0])}
+    rows, width = (model.table if part == "table" else model.key_weight).shape
+    kind = gguf_type(name)
+    blocks = {part: (name, np.zeros((rows, width // kind.size * kind.block_bytes), np.uint8))}
     assert_refused(write_gguf(tmp_path / "m.gguf", model, blocks), f"has the type {name}")
+
+
+def test_the_factor_of_nvfp4_in_the_next_part(tmp_path, model, rng):
+    blocks, values = gguf_blocks("NVFP4", model.key_weight.shape, rng)
+    more = {"blk.1.ple_key.scale": np.float32([0.125])}
+    write_gguf(
+        tmp_path / "m.gguf", model, {"key": ("NVFP4", blocks)}, more=more, split_max_tensors=7
+    )
+    assert_opens(tmp_path, dataclasses.replace(model, key_weight=values / 8))
+    (tmp_path / "m-00002-of-00002.gguf").unlink()
+    assert_refused(tmp_path, "ple_key.scale is missing; .*m-00002-of-00002.gguf")
 
 
 def header(tensors, keys, version=3):
