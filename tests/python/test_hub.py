@@ -87,9 +87,46 @@ def test_an_id_may_name_a_part_that_the_layer_does_not_need(hub, model):
     other = {"model.layers.1.mlp.weight": np.ones(3, np.float32)}
     write_checkpoint(hub.remote, qwen_config(model), other, qwen_tensors(model))
     write_gguf(hub.remote / "m.gguf", model, split_max_tensors=7, small_first_shard=True)
-    for name in ("model-00001-of-00002.safetensors", "m-00003-of-00003.gguf"):
-        assert_opens(f"owner/model/{name}", model)
-        assert name not in hub.fetched
+    unneeded = "model-00001-of-00002.safetensors", "m-00003-of-00003.gguf"
+    for hub.online in (True, False):
+        for name in (*unneeded, "config.json", "model.safetensors.index.json"):
+            assert_opens(f"owner/model/{name}", model)
+    assert not {*unneeded} & {*hub.fetched}
+    with pytest.raises(FileNotFoundError, match="owner/model/other.gguf .* Hub gave: no answer"):
+        fe.Layer.load("owner/model/other.gguf")
+
+
+def test_parts_without_an_index(hub, model):
+    other = {"model.layers.1.mlp.weight": np.ones(3, np.float32)}
+    write_checkpoint(hub.remote, qwen_config(model), other, qwen_tensors(model))
+    (hub.remote / "model.safetensors.index.json").unlink()
+    assert_opens("owner/model/model-00001-of-00002.safetensors", model)
+
+
+def test_a_file_that_is_named_is_the_one_that_opens(hub, model):
+    write_qwen(hub.remote, model)
+    fe.convert(hub.remote, hub.remote / "model-nvfp4.safetensors", "nvfp4")
+    assert fe.Layer.load("owner/model/model-nvfp4.safetensors").table_format == "nvfp4"
+    assert "model.safetensors" not in hub.fetched
+
+
+def test_weights_under_another_name_get_their_config_and_tokenizer(hub):
+    models = write_deepseek(hub.remote)
+    assert_opens("owner/model/layer14.safetensors", models[14], layer=14)
+
+
+@pytest.mark.foreign
+def test_the_real_client_offline(tmp_path, model, monkeypatch):
+    constants = pytest.importorskip("huggingface_hub.constants")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    cache, commit = tmp_path / "models--owner--model", "c0ffee00" * 5
+    write_qwen(cache / "snapshots" / commit, model)
+    (cache / "refs").mkdir()
+    (cache / "refs" / "main").write_text(commit)
+    assert_opens("owner/model", model)
+    with pytest.raises(FileNotFoundError, match="owner/other .* offline"):
+        fe.Layer.load("owner/other")
 
 
 def test_onnx_and_a_converted_layer(hub, model, checkpoint):

@@ -1,5 +1,6 @@
 """Checkpoints on the Hugging Face Hub, of which only the files that a layer needs are fetched."""
 
+import contextlib
 import errno
 import json
 import os
@@ -15,7 +16,8 @@ from ._errors import CheckpointError
 
 # owner/name, then maybe @revision, then maybe a folder or a file in the repository.
 _ADDRESS = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?((?:/\w[^/]*)*)/?", re.ASCII)
-_SPLIT = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
+_SPLIT = re.compile(r"-\d{5}(-of-\d{5})(?=\.gguf$)")
+_WEIGHTS = "model.safetensors"
 
 
 def locate(name: str, path: StrPath, layer: int | None) -> bytes:
@@ -40,6 +42,11 @@ def _not_found(path: StrPath, cause: str) -> FileNotFoundError:
     return FileNotFoundError(errno.ENOENT, f"{path} is not a local path, and {cause}")
 
 
+def _is_part(name: str) -> bool:
+    """Whether a safetensors file stands for its whole folder, as it does in a local path."""
+    return name.endswith(".safetensors") and "-of-0" in name
+
+
 class _Download:
     def __init__(self, hub: Any, repository: str, revision: str | None) -> None:
         self._hub = hub
@@ -54,9 +61,11 @@ class _Download:
         try:
             listing = self._hub.list_repo_files(self._repository, revision=self._revision)
         except Exception as error:  # the Hub's client raises those of whichever library it uses
-            return self._cached(error) / inside
+            return self._cached(inside, error)
         is_file = inside in listing
         self._inside, chosen = posixpath.split(inside) if is_file else (inside, "")
+        if chosen.endswith(".json"):  # the config or the index
+            chosen = ""
         self._names = sorted(
             posixpath.basename(name) for name in listing if posixpath.dirname(name) == self._inside
         )
@@ -74,16 +83,19 @@ class _Download:
             + (f"; add one of these folders to the id: {', '.join(folders)}" if folders else "")
         )
 
-    def _cached(self, cause: Exception) -> Path:
+    def _cached(self, inside: str, cause: Exception) -> Path:
         """What an earlier download left, for a machine that is offline."""
         # No pattern, so that the client does not ask for the files that we never fetch.
         options: dict[str, Any] = {"allow_patterns": [], "local_files_only": True}
-        try:
-            return Path(
-                self._hub.snapshot_download(self._repository, revision=self._revision, **options)
-            )
-        except FileNotFoundError:
-            raise _not_found(self._repository, f"the Hugging Face Hub gave: {cause}") from cause
+        with contextlib.suppress(FileNotFoundError):
+            root = self._hub.snapshot_download(self._repository, revision=self._revision, **options)
+            path = Path(root, _SPLIT.sub(r"-00001\1", inside))
+            if _is_part(path.name) and not path.exists():  # the layer had no need of it
+                path = path.parent
+            if path.exists():
+                return path
+        address = posixpath.join(self._repository, inside).removesuffix("/")
+        raise _not_found(address, f"the Hugging Face Hub gave: {cause}") from cause
 
     @property
     def _folder(self) -> Path:
@@ -104,18 +116,27 @@ class _Download:
                 self._fetched.add(name)
 
     def _safetensors(self, found: list[str], layer: int | None) -> str:
-        if "config.json" not in self._names or (len(found) == 1 and "model" not in found[0]):
-            self._fetch([self._only(found)])  # a converted layer
+        alone = len(found) == 1 and found[0] != _WEIGHTS and not _is_part(found[0])
+        if alone or "config.json" not in self._names:  # as a converted layer is
+            self._fetch([self._only(found), "config.json"])
+            self._fetch(self._needed(found[0], layer))
             return found[0]
         indexes = self._ending(".safetensors.index.json")
-        if "model.safetensors" in self._names:  # which the index yields to
-            indexes, found = [], ["model.safetensors"]
+        if _WEIGHTS in self._names:  # which the index yields to
+            indexes, found = [], [_WEIGHTS]
+        elif _is_part(found[0]):  # without an index, any part may have the layer's tensors
+            found = self._ending(".safetensors")
         self._fetch(["config.json", *indexes])
-        needed = json.loads(_native.checkpoint_files(os.fsencode(self._folder), layer))["files"]
+        self._fetch(self._needed("", layer) + ([] if indexes else found))
+        return ""
+
+    def _needed(self, name: str, layer: int | None) -> list[str]:
+        """The files that those fetched so far ask for."""
+        path = os.fsencode(self._folder / name)
+        needed: list[str] = json.loads(_native.checkpoint_files(path, layer))["files"]
         if "tokenizer.json" in needed and "tokenizer.json" not in self._names:
             needed.append("engram_token_map.json")
-        self._fetch(needed if indexes else needed + found)
-        return ""
+        return needed
 
     def _gguf(self, found: list[str], layer: int | None) -> str:
         """No index says which part has a tensor, so parts are fetched until the layer is whole."""
