@@ -89,13 +89,12 @@ engram_status engram_checkpoint_convert(const engram_source* source, const char*
     engram::ConvertOptions how{{}, in.overwrite != 0, {in.progress, in.progress_user}};
     if (in.table_type != nullptr) how.table_type = in.table_type;
     if (report != nullptr) engram::write_struct("report", report, {});  // fails before the work
-    const engram::LayerDescription layer = engram::read_checkpoint(engram::to_source(source));
     const engram::ConvertReport done =
-        engram::convert_layer(layer, &required("target", target), how);
+        engram::convert_checkpoint(engram::to_source(source), &required("target", target), how);
     if (report == nullptr) return;
     engram::write_struct(
         "report", report,
-        {0, done.relative_error, done.max_error, layer.table.bytes(), done.table_bytes});
+        {0, done.relative_error, done.max_error, done.source_table_bytes, done.target_table_bytes});
   });
 }
 

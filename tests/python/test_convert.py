@@ -15,7 +15,7 @@ from support import (
     relative_error,
     write_qwen,
 )
-from support.containers import write_gguf
+from support.containers import onnx_export, write_gguf, write_onnx
 from support.deepseek import write_deepseek
 from support.formats import decode_blocks, write_checkpoint, write_format
 from support.opening import assert_opens, assert_refused
@@ -122,11 +122,13 @@ def test_a_converted_layer_does_not_take_its_sources_place(tmp_path, model, sour
         write_gguf(tmp_path / source, model)
     else:
         (write_qwen(tmp_path, model) / "model.safetensors").rename(tmp_path / source)
-    for name in ("layer.safetensors", "layer-1-of-02.safetensors"):
+    for name in ("layer.safetensors", "layer-1-of-02.safetensors", "model.safetensors"):
         fe.convert(tmp_path, tmp_path / name, "nvfp4")
         assert fe.inspect(tmp_path / name)["layers"][0]["table_format"] == "nvfp4"
         assert_opens(tmp_path, model)
     (tmp_path / source).unlink()
+    assert fe.inspect(tmp_path)["layers"][0]["table_format"] == "nvfp4"
+    (tmp_path / "model.safetensors").unlink()
     assert_refused(tmp_path, "2 models; give the path of one")
 
 
@@ -138,6 +140,24 @@ def test_the_file_of_the_scales_is_not_replaced(tmp_path, model):
     write_checkpoint(tmp_path, qwen_config(model), tensors, scales)
     with pytest.raises(ValueError, match="a file of the source"):
         fe.convert(tmp_path, tmp_path / "model-00002-of-00002.safetensors", overwrite=True)
+
+
+def test_no_other_file_of_the_model_is_replaced(tmp_path, model):
+    """Neither one with only other layers, nor one whose tensors are copied at load."""
+    pytest.importorskip("onnx")
+    other = {"model.layers.0.mlp.weight": np.ones(3, np.float32)}
+    indexed = write_checkpoint(tmp_path / "a", qwen_config(model), qwen_tensors(model), other)
+    loose = write_checkpoint(tmp_path / "b", qwen_config(model), qwen_tensors(model), other)
+    (loose / "model.safetensors.index.json").unlink()
+    export = write_onnx(tmp_path / "c", onnx_export(model), divided=True)
+    part = "model-00002-of-00002.safetensors"
+    for target in (indexed / part, loose / part, export / "model.onnx.data"):
+        before = target.read_bytes()
+        with pytest.raises(ValueError, match="a file of the source"):
+            fe.convert(target.parent, target, overwrite=True)
+        assert target.read_bytes() == before
+        for _ in range(2):
+            fe.convert(target.parent, target.parent / "layer.safetensors", overwrite=True)
 
 
 def test_an_interrupted_run_leaves_the_folder_as_it_was(checkpoint, tmp_path):

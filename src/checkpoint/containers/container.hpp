@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 
 #include "checkpoint/json.hpp"
 #include "checkpoint/stored_tensor.hpp"
@@ -31,6 +32,7 @@ class Container {
   Json config;         // config.json, GGUF's keys, or genai_config.json
   Json metadata;       // of the first safetensors file, unless an index names the files
   std::shared_ptr<OnnxGraph> graph;
+  std::set<std::string> weight_files;  // the paths of all with tensors, also those of other layers
   std::string unread;        // why some files gave no tensors, for the message of a missing one
   bool shapes_only = false;  // leave unfilled what would have to be decoded or transposed
 

@@ -192,6 +192,7 @@ Json read_gguf(const std::shared_ptr<const File>& file, Container& container) {
   }
   const int64_t tensors = in.count("tensors", limits::kTensors);
   const Json keys = read_keys(in, in.count("keys", limits::kKeys));
+  container.weight_files.insert(in.path());
   std::vector<TensorInfo> infos;
   while (std::ssize(infos) < tensors) infos.push_back(read_tensor_info(in));
   const int64_t data_at =

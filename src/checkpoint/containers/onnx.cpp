@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <protozero/pbf_reader.hpp>
+#include <variant>
 
 #include "checkpoint/limits.hpp"
 #include "core/error.hpp"
@@ -133,17 +134,20 @@ StoredTensor tensor_of(const TensorFields& fields, const std::shared_ptr<const F
   return tensor;
 }
 
+/// Sets one key at most, however often a field repeats: the budget counts it once.
 void read_attribute(pbf_reader attribute, JsonObject& attributes) {
   std::string name;
-  while (attribute.next()) {  // writers put fields in the order of their numbers
+  std::optional<std::variant<double, int64_t, std::string>> value;
+  while (attribute.next()) {
     switch (attribute.tag_and_type()) {
       case bytes(1): name = attribute.get_string(); break;
-      case single(2): attributes.set(name, double{attribute.get_float()}); break;
-      case integer(3): attributes.set(name, attribute.get_int64()); break;
-      case bytes(4): attributes.set(name, attribute.get_string()); break;
+      case single(2): value = double{attribute.get_float()}; break;
+      case integer(3): value = attribute.get_int64(); break;
+      case bytes(4): value = attribute.get_string(); break;
       default: attribute.skip();
     }
   }
+  if (value) std::visit([&](const auto& last) { attributes.set(name, last); }, *value);
 }
 
 /// Bounds the memory that a file of tiny messages could ask for.
@@ -181,6 +185,9 @@ void read_graph(pbf_reader graph, const std::shared_ptr<const File>& file, Conta
       read_node(graph.get_message(), budget, *container.graph);
     } else if (graph.tag_and_type() == bytes(5)) {
       const TensorFields fields = read_tensor_fields(graph.get_message());
+      if (const auto at = fields.external.find("location"); at != fields.external.end()) {
+        container.weight_files.insert(container.folder + at->second);
+      }
       const auto open = [fields, file, folder = container.folder](const auto&) {
         return translating_errors(*file, [&] { return tensor_of(fields, file, folder); });
       };
@@ -198,6 +205,7 @@ void read_onnx(const std::shared_ptr<const File>& file, Container& container) {
     bad_checkpoint("{}: {} bytes are more than an ONNX file can have", file->path(), file->size());
   }
   if (!container.graph) container.graph = std::make_shared<OnnxGraph>();
+  container.weight_files.insert(file->path());
   translating_errors(*file, [&] {
     pbf_reader model(reinterpret_cast<const char*>(file->mapping()), file->size());
     if (!model.next(7, protozero::pbf_wire_type::length_delimited)) {

@@ -59,6 +59,7 @@ StoredTensor tensor_of(const Header& header, const std::string& name) {
 
 void read_safetensors(const std::shared_ptr<const File>& file, Container& container) {
   const Header header = read_header(file);
+  container.weight_files.insert(file->path());
   const auto source =
       Container::source([header](const auto& name) { return tensor_of(header, name); });
   header.tensors.for_each([&](const std::string& name, const Json& entry) {
@@ -76,6 +77,7 @@ void read_safetensors_index(const File& index, Container& container) {
     Container::SharedSource& source = sources[file.text()];
     if (!source) {
       expect_inside_folder(file.text(), index.path());
+      container.weight_files.insert(container.folder + file.text());
       const auto open = [header = Header{},
                          path = container.folder + file.text()](const std::string& wanted) mutable {
         if (!header.file) header = read_header(open_part(path));

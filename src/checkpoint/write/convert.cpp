@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/containers/container.hpp"
 #include "checkpoint/families/converted.hpp"
 #include "checkpoint/gguf_types.hpp"
 #include "checkpoint/write/pieces.hpp"
@@ -127,7 +128,8 @@ class Requantizer {
   }
 
   ConvertReport report() const {
-    ConvertReport report{.table_bytes = table_.rows * row_bytes(format_)};
+    ConvertReport report{.source_table_bytes = table_.bytes(),
+                         .target_table_bytes = table_.rows * row_bytes(format_)};
     double squares = 0;
     double squared_error = 0;
     for (const Worker& worker : workers_) {
@@ -200,21 +202,15 @@ void add_small_tensors(const LayerDescription& d, SafetensorsWriter& writer) {
 }
 
 /// Replacing a file of the source would destroy the rest of the model, or the better table.
-void expect_other_file(const LayerDescription& layer, const std::string& target) {
+void expect_other_file(const std::string& source, const std::string& target) {
   struct stat wanted {};
   if (stat(target.c_str(), &wanted) != 0) return;
-  const auto is_target = [&](const Extent& plane) {
+  const Container container = open_container(source);
+  for (const std::string& path : container.weight_files) {
     struct stat used {};
-    return plane.file && fstat(plane.file->descriptor(), &used) == 0 &&
-           used.st_dev == wanted.st_dev && used.st_ino == wanted.st_ino;
-  };
-  std::vector<StoredMatrix> matrices = layer.projection;
-  matrices.push_back(layer.table);
-  for (const StoredMatrix& matrix : matrices) {
-    for (const auto& shard : matrix.shards) {
-      if (std::any_of(shard.begin(), shard.end(), is_target)) {
-        bad_value("{}: the target is a file of the source, but must be another", target);
-      }
+    if (stat(path.c_str(), &used) == 0 && used.st_dev == wanted.st_dev &&
+        used.st_ino == wanted.st_ino) {
+      bad_value("{}: the target is a file of the source, but must be another", target);
     }
   }
 }
@@ -231,11 +227,12 @@ void expect_safetensors_name(const std::string& target) {
 
 }  // namespace
 
-ConvertReport convert_layer(const LayerDescription& layer, const std::string& target,
-                            const ConvertOptions& options) {
+ConvertReport convert_checkpoint(const CheckpointSource& source, const std::string& target,
+                                 const ConvertOptions& options) {
+  const LayerDescription layer = read_checkpoint(source);
   Requantizer table(layer.table, options);
   expect_safetensors_name(target);
-  expect_other_file(layer, target);
+  expect_other_file(source.path, target);
   OutputFile file(target, options.overwrite);
   SafetensorsWriter writer(file);
   add_small_tensors(layer, writer);

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/description.hpp"
+#include "checkpoint/checkpoint.hpp"
 #include "core/progress.hpp"
 
 namespace engram {
@@ -16,11 +16,12 @@ struct ConvertOptions {
 struct ConvertReport {
   double relative_error = 0;
   double max_error = 0;
-  int64_t table_bytes = 0;
+  int64_t source_table_bytes = 0;
+  int64_t target_table_bytes = 0;
 };
 
-/// Writes a layer on the host as the file of families/converted.hpp, a few megabytes at a time.
-ConvertReport convert_layer(const LayerDescription& layer, const std::string& target,
-                            const ConvertOptions& options);
+/// Writes the source's layer as the file of families/converted.hpp, a few megabytes at a time.
+ConvertReport convert_checkpoint(const CheckpointSource& source, const std::string& target,
+                                 const ConvertOptions& options);
 
 }  // namespace engram
