@@ -1,3 +1,4 @@
+#include "backends/cpu/decode.hpp"
 #include "c_api/handles.hpp"
 #include "checkpoint/arrays.hpp"
 #include "checkpoint/write/convert.hpp"
@@ -11,6 +12,10 @@ using engram::required;
 using engram::to_tensor;
 
 std::string text_or_empty(const char* text) { return text == nullptr ? "" : text; }
+
+engram::DecodeRow fastest_decoder(engram::Encoding encoding) {
+  return engram::cpu::row_decoder(engram::cpu::default_isa(), encoding);
+}
 
 engram::MatrixArrays to_matrix(const std::string& name, const engram_matrix* given) {
   const auto in = read_struct(name, given);
@@ -86,7 +91,8 @@ engram_status engram_checkpoint_convert(const engram_source* source, const char*
                                         engram_convert_report* report) {
   return guarded([&] {
     const auto in = options == nullptr ? engram_convert_options{} : read_struct("options", options);
-    engram::ConvertOptions how{{}, in.overwrite != 0, {in.progress, in.progress_user}};
+    engram::ConvertOptions how{
+        fastest_decoder, {}, in.overwrite != 0, {in.progress, in.progress_user}};
     if (in.table_type != nullptr) how.table_type = in.table_type;
     if (report != nullptr) engram::write_struct("report", report, {});  // fails before the work
     const engram::ConvertReport done =

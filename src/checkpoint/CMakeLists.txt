@@ -5,6 +5,9 @@ find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 engram_part(checkpoint USES core LINKS nlohmann_json::nlohmann_json ICU::uc)
 target_include_directories(engram_checkpoint SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 
+# Lets the encoders' branches become vector selections. It changes no result.
+set_source_files_properties(write/quantize.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+
 # GGUF's IQ1, IQ2 and IQ3 types index ggml's codebooks, which the `gguf` package has. Without it the
 # generated file is empty, and the library says so when it meets such a type.
 set(ENGRAM_GGUF_CODEBOOKS AUTO CACHE STRING

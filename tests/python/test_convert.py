@@ -40,13 +40,18 @@ def read_table(path):
     }
 
 
+def group_of(table_type):
+    return 16 if table_type == "nvfp4" else 32
+
+
 def requantized(values, table_type):
     """What the documented recipe gives, rounded by ml_dtypes."""
     if table_type == "bf16":
         return values.astype("bfloat16").astype(np.float32)
     dtype, top = (E2M1, 6) if table_type.endswith("fp4") else (E4M3, 448)
     whole = np.abs(values).max() / np.float32(448 * (6 if table_type == "nvfp4" else 1))
-    blocks = values.reshape(len(values), -1, 16 if table_type == "nvfp4" else 32)
+    blocks = np.pad(values, ((0, 0), (0, -values.shape[1] % 32)))
+    blocks = blocks.reshape(len(values), -1, group_of(table_type))
     step = np.abs(blocks).max(-1, keepdims=True) / np.float32(top)
     if table_type == "fp8":
         step = np.float32(1)
@@ -55,12 +60,14 @@ def requantized(values, table_type):
     else:
         step, whole = np.exp2(np.ceil(np.log2(np.maximum(step, 2.0**-126)))), np.float32(1)
     codes = np.clip(blocks / (step * whole), -top, top).astype(dtype).astype(np.float32)
-    return (codes * step * whole).reshape(values.shape)
+    return (codes * step * whole).reshape(len(values), -1)[:, : values.shape[1]]
 
 
 @pytest.mark.parametrize("table_type", ["fp8", "nvfp4", "mxfp4", "mxfp8", "bf16"])
-def test_requantizing(tmp_path, rng, table_type):
-    model = qwen_model(row_width=160, head_size=1000)  # several pieces, across shards
+@pytest.mark.parametrize(("width", "head_size"), [(160, 1000), (298, 20)])
+def test_requantizing(tmp_path, rng, table_type, width, head_size):
+    """Several pieces across shards; and rows that end in a short group, past the encoder's span."""
+    model = qwen_model(row_width=width, head_size=head_size)
     values = rng.standard_normal(model.table.shape, np.float32)
     values *= np.exp2(rng.integers(-12, 3, (len(values), 1))).astype(np.float32)
     values[7] = 0
@@ -70,13 +77,23 @@ def test_requantizing(tmp_path, rng, table_type):
     expected, stored = requantized(values, table_type), read_table(tmp_path / "layer.safetensors")
     decoded = stored["codes"].astype(np.float32)
     if "scales" in stored:
-        decoded = decode_blocks(stored["codes"], stored["scales"], 160 // stored["scales"].shape[1])
+        decoded = decode_blocks(stored["codes"], stored["scales"], group_of(table_type))
     np.testing.assert_array_equal(decoded * stored["scale"], expected)
     layer = assert_opens(tmp_path / "layer.safetensors", dataclasses.replace(model, table=expected))
     assert (layer.table_format, layer.family, layer.layer) == (table_type, "qwen4_exp", 1)
     assert report.relative_error == pytest.approx(relative_error(expected, values))
     assert report.max_error == np.abs(expected - values).max()
     assert report[2:] == (values.nbytes, layer.table_bytes)
+
+
+@pytest.mark.parametrize("table_type", ["fp8", "nvfp4", "mxfp4"])
+@pytest.mark.parametrize("name", ["mxfp8", "nvfp4", "affine5-32-float16", "IQ4_NL"])
+def test_requantizing_a_quantized_table(tmp_path, name, table_type):
+    """Its few distinct values make many ties."""
+    model = write_format(tmp_path / "source", name, 96, head_size=23)
+    fe.convert(tmp_path / "source", tmp_path / "layer", table_type)
+    found = fe.Layer.load(tmp_path / "layer", dtype="float32").lookup(np.arange(len(model.table)))
+    np.testing.assert_array_equal(found, requantized(model.table, table_type))
 
 
 @pytest.mark.parametrize("name", ["f16", "fp8", "nvfp4", "mlx-mxfp8", "affine5-32-float16", "Q5_0"])

@@ -43,43 +43,62 @@ struct RowBuffer {
   }
 };
 
+/// What rounding has lost so far. The sums are kept in lanes, so that the compiler may vectorise.
+struct Loss {
+  static constexpr int kLanes = 8;
+
+  std::array<double, kLanes> squares{};
+  std::array<double, kLanes> squared_errors{};
+  float largest = 0;
+
+  /// Both have a multiple of kLanes elements. Leaves the differences in `rounded`.
+  void add(const std::vector<float>& values, std::vector<float>& rounded) {
+    const auto count = static_cast<int>(values.size());
+    for (int i = 0; i < count; ++i) rounded[i] -= values[i];
+    largest = std::max(largest, largest_magnitude(rounded.data(), count));
+    add_squares(values, squares);
+    add_squares(rounded, squared_errors);
+  }
+
+  static void add_squares(const std::vector<float>& values, std::array<double, kLanes>& sums) {
+    for (size_t i = 0; i < values.size(); i += kLanes) {
+      for (int k = 0; k < kLanes; ++k) sums[k] += double{values[i + k]} * values[i + k];
+    }
+  }
+};
+
+/// A format, and what decodes its rows.
+struct Codec {
+  RowFormat format;
+  DecodeRow decoder;
+
+  void decode(const RowBytes& row, std::vector<float>& out) const {
+    out.resize(round_up(format.width, Loss::kLanes));  // the padding stays zero
+    decoder(format, row, out.data());
+  }
+};
+
 struct alignas(128) Worker {
   RowBuffer source;
   RowBuffer target;
   std::vector<float> values;
   std::vector<float> rounded;
   float largest = 0;
-  double squares = 0;
-  double squared_error = 0;
-  float max_error = 0;
+  Loss loss;
 
   /// Decodes one row of `source` into `values`. `id` is its number in the table.
-  void decode(const RowFormat& format, int64_t row, int64_t id) {
-    values.resize(format.width);
-    decode_row(format, source.row(row), DType::kF32, values.data());
-    uint32_t top = 0;
-    for (const float value : values) top = std::max(top, bit_cast<uint32_t>(value) & 0x7FFFFFFF);
-    if (top >= kInfinityBits) bad_checkpoint("row {} of the table has a NaN or an infinity", id);
-    largest = std::max(largest, bit_cast<float>(top));
+  void decode(const Codec& codec, int64_t row, int64_t id) {
+    codec.decode(source.row(row), values);
+    const float top = largest_magnitude(values.data(), codec.format.width);
+    if (!std::isfinite(top)) bad_checkpoint("row {} of the table has a NaN or an infinity", id);
+    largest = std::max(largest, top);
   }
 
   /// Encodes `values` into one row of `target`, and measures what that lost.
-  void encode(const RowFormat& format, int64_t row) {
-    encode_row(format, values.data(), target.at(kCodes, row), target.at(kScales, row));
-    rounded.resize(format.width);
-    decode_row(format, target.row(row), DType::kF32, rounded.data());
-    double all = 0;
-    double lost = 0;
-    float worst = max_error;
-    for (int i = 0; i < format.width; ++i) {
-      const float error = std::abs(rounded[i] - values[i]);
-      all += double{values[i]} * values[i];
-      lost += double{error} * error;
-      worst = std::max(worst, error);
-    }
-    squares += all;
-    squared_error += lost;
-    max_error = worst;
+  void encode(const Codec& codec, int64_t row) {
+    encode_row(codec.format, values.data(), target.at(kCodes, row), target.at(kScales, row));
+    codec.decode(target.row(row), rounded);
+    loss.add(values, rounded);
   }
 };
 
@@ -88,8 +107,10 @@ class Requantizer {
  public:
   Requantizer(const StoredMatrix& table, const ConvertOptions& options)
       : table_(table),
+        source_{table.format, options.decoder_of(table.format.encoding)},
         copies_(!options.table_type),
         format_(copies_ ? table.format : format_named(*options.table_type, table.format.width)),
+        decoder_(options.decoder_of(format_.encoding)),
         scans_(!copies_ && has_tensor_scale(format_)),
         piece_(ceil_div(1 << 18, table.format.width)),
         pieces_(options.progress, table.rows * (scans_ ? 2 : 1), row_bytes(table.format)) {}
@@ -98,14 +119,15 @@ class Requantizer {
 
   ConvertReport write(const SafetensorsWriter& writer, const PlaneNames& names) {
     if (scans_) scan();
+    const Codec target{format_, decoder_};
     pieces_.run(table_.rows, piece_, [&](int64_t first, int64_t rows, int index) {
       Worker& worker = workers_[index];
       worker.source.read(table_, first, rows);
       if (copies_) return worker.source.write(writer, names, first);
       worker.target.resize(format_, rows);
       for (int64_t i = 0; i < rows; ++i) {
-        worker.decode(table_.format, i, first + i);
-        worker.encode(format_, i);
+        worker.decode(source_, i, first + i);
+        worker.encode(target, i);
       }
       worker.target.write(writer, names, first);
     });
@@ -116,7 +138,7 @@ class Requantizer {
   void scan() {
     pieces_.run(table_.rows, piece_, [&](int64_t first, int64_t rows, int index) {
       workers_[index].source.read(table_, first, rows);
-      for (int64_t i = 0; i < rows; ++i) workers_[index].decode(table_.format, i, first + i);
+      for (int64_t i = 0; i < rows; ++i) workers_[index].decode(source_, i, first + i);
     });
     float largest = 0;
     for (const Worker& worker : workers_) largest = std::max(largest, worker.largest);
@@ -133,17 +155,19 @@ class Requantizer {
     double squares = 0;
     double squared_error = 0;
     for (const Worker& worker : workers_) {
-      squares += worker.squares;
-      squared_error += worker.squared_error;
-      report.max_error = std::max<double>(report.max_error, worker.max_error);
+      for (const double sum : worker.loss.squares) squares += sum;
+      for (const double sum : worker.loss.squared_errors) squared_error += sum;
+      report.max_error = std::max<double>(report.max_error, worker.loss.largest);
     }
     if (squares > 0) report.relative_error = std::sqrt(squared_error / squares);
     return report;
   }
 
   const StoredMatrix& table_;
+  Codec source_;
   bool copies_;
   RowFormat format_;
+  DecodeRow decoder_;
   bool scans_;
   int64_t piece_;
   Pieces pieces_;

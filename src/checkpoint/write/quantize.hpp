@@ -1,6 +1,7 @@
 // The table formats that we write.
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 
 #include "core/rows.hpp"
@@ -11,6 +12,14 @@ namespace engram {
 RowFormat format_named(std::string_view name, int32_t width);
 
 bool has_tensor_scale(const RowFormat& format);
+
+/// Not finite if any of the values is not. Magnitudes are in the order of their bits, and a maximum
+/// of integers vectorises.
+inline float largest_magnitude(const float* values, int count) {
+  int32_t top = 0;
+  for (int i = 0; i < count; ++i) top = std::max(top, bit_cast<int32_t>(values[i]) & INT32_MAX);
+  return bit_cast<float>(top);
+}
 
 /// Sets the tensor scale so that the largest magnitude in the table gets the largest code.
 void fit_tensor_scale(RowFormat& format, float largest);
