@@ -24,10 +24,22 @@ std::string quote(std::string_view word) {
   return json(word.substr(0, 32)).dump(-1, ' ', true, json::error_handler_t::replace);
 }
 
+/// The word that `text` begins with. Within quotes, a separator does not end it.
+std::string_view first_word(std::string_view text) {
+  const size_t closing = text.starts_with('"') ? text.find('"', 1) : text.npos;
+  return text.substr(0, text.find_first_of(kSeparators, closing == text.npos ? 0 : closing));
+}
+
+/// Without its quotes and the blanks inside them, unless that would leave nothing.
+std::string_view unquoted(std::string_view word) {
+  if (word.size() < 2 || !word.starts_with('"') || !word.ends_with('"')) return word;
+  const auto inside = word.substr(1, word.size() - 2);
+  const size_t first = inside.find_first_not_of(" \t");
+  if (first == inside.npos) return word;
+  return inside.substr(first, inside.find_last_not_of(" \t") + 1 - first);
+}
+
 int64_t parse_id(std::string_view word, int64_t line) {
-  if (word.size() > 2 && word.starts_with('"') && word.ends_with('"')) {
-    word = word.substr(1, word.size() - 2);
-  }
   double value = 0;
   const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
   if (error != std::errc{} || end != word.data() + word.size() || !is_whole(value)) {
@@ -60,8 +72,8 @@ Array parse_words(std::string_view text) {
     line += std::ranges::count(gap, '\n');
     if (holds_empty_cell(gap, ids.empty()))
       refuse("line {}: an id is missing before a comma", line);
-    const auto word = text.substr(start, text.find_first_of(kSeparators, start) - start);
-    ids.push_back(parse_id(word, line));
+    const auto word = first_word(text.substr(start));
+    ids.push_back(parse_id(unquoted(word), line));
     text.remove_prefix(start + word.size());
   }
   return Array::of(ids, {std::ssize(ids)});
