@@ -17,6 +17,7 @@ class Settings:
     scratch: Path  # for checkpoints and other large files; kept between runs
     only: str = ""
     vllm: Path | None = None  # the file with vLLM's kernels for this layer
+    compile: bool = True  # whether the CPU's peers include torch.compile
 
     def wants(self, group: str, case: str = "") -> bool:
         """Whether `--only` selects this case. Ask before any costly set-up."""

@@ -1,7 +1,8 @@
 """The whole layer on the CPU in bfloat16, beside whole-layer peers and the projection alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
+from itertools import groupby
 from typing import Any
 
 import flash_engram as fe
@@ -23,8 +24,11 @@ from bench.suites._qwen_peers import OnnxLayer, QwenWeights, transformers_layer
 FP8 = "FlashEngram, FP8 projection"
 ONNX = "ONNX Runtime, float32"
 
-# The peers run these. They take no packed batches, and compiling takes over a minute for each.
-PEER_CASES = ("decode 1", "decode 64", "prefill 2048")
+# These are also run on fewer threads.
+SCALING_CASES = ("decode 1", "decode 64", "prefill 2048")
+
+# Beyond this the peers' intermediate arrays take tens of GB.
+MOST_PEER_TOKENS = 8192
 
 # A contender is left out of a case in which one of its calls would take longer. Without bfloat16
 # instructions, PyTorch's product would take minutes.
@@ -38,6 +42,25 @@ def transformers_dtype() -> str:
     import torch
 
     return "bfloat16" if torch.ops.mkldnn._is_mkldnn_bf16_supported() else "float32"
+
+
+def dense_batches(case: Case, ids: Any, hidden: Any) -> list[tuple[Any, Any]]:
+    """Views of ids (B, S) and a hidden state (B, S, C * D) for each run of sequences of one length.
+
+    The peers take no packed batches, and padding would cost them more than a few calls.
+    """
+    batches, begin = [], 0
+    for length, run in groupby(case.lengths):
+        end = begin + sum(run)
+        rows = hidden[begin:end].reshape(-1, length, hidden.shape[1])
+        batches.append((ids[begin:end].reshape(-1, length), rows))
+        begin = end
+    return batches
+
+
+def call_all(calls: Iterable[Callable[[], object]]) -> None:
+    for call in calls:
+        call()
 
 
 class Contenders:
@@ -69,7 +92,7 @@ class Contenders:
 
         eager = transformers_layer(self._weights, transformers_dtype())
         name = f"transformers, {transformers_dtype()}"
-        if self.settings.quick:
+        if not self.settings.compile:
             return {name: eager}
         return {name: eager, f"{name}, compiled": torch.compile(eager, dynamic=False)}
 
@@ -87,20 +110,20 @@ class Contenders:
         """Each is checked against `ours`, the memory term."""
         import torch
 
-        ids, hidden = (
-            ids.reshape(len(case.lengths), -1),
-            hidden.view(len(case.lengths), -1, hidden.shape[1]),
-        )
-        hidden = hidden.to(getattr(torch, transformers_dtype()))
+        torch.compiler.reset()  # past eight shapes it would quietly stop compiling
+        batches = dense_batches(case, ids, hidden.to(getattr(torch, transformers_dtype())))
         calls: Calls = {}
         for name, layer in self._transformers.items():
             if self.affords(name, case):
-                calls[name] = partial(layer, torch.from_numpy(ids), hidden)
-                expect_close(name, ours, layer(torch.from_numpy(ids), hidden) - hidden, 0.03)
+                parts = [partial(layer, torch.from_numpy(i), h) for i, h in batches]
+                calls[name] = partial(call_all, parts)
+                terms = [(part() - h).ravel() for part, (_, h) in zip(parts, batches, strict=True)]
+                expect_close(name, ours, torch.cat(terms), 0.03)
         if self._onnx and self.affords(ONNX, case):
             wide = hidden.float().numpy()
             out = wide.copy()
-            calls[ONNX] = self._onnx.bind(ids, wide, out)
+            arrays = zip(dense_batches(case, ids, wide), dense_batches(case, ids, out), strict=True)
+            calls[ONNX] = partial(call_all, [self._onnx.bind(i, h, o) for (i, h), (_, o) in arrays])
             calls[ONNX]()
             expect_close(ONNX, ours, out - wide, 0.03)
         return calls
@@ -121,7 +144,7 @@ class Contenders:
 
         notes: dict[str, float | str] = {}
         peak = {OURS: peak_host_bytes(calls[OURS])}
-        if whole and family is QWEN and case.name in PEER_CASES:
+        if whole and family is QWEN and case.tokens <= MOST_PEER_TOKENS:
             term = out.float() - hidden
             calls[FP8]()
             notes["error of the FP8 projection"] = expect_close(
@@ -151,7 +174,7 @@ def _scaling(contenders: Contenders) -> Iterator[Result]:
 
     settings, group = contenders.settings, "Layer by threads, CPU"
     counts = {min(2**i, settings.threads) for i in range(settings.threads.bit_length() + 1)}
-    for case in (case for case in cases(settings) if case.name in PEER_CASES):
+    for case in (case for case in cases(settings) if case.name in SCALING_CASES):
         for threads in sorted(counts):
             if settings.wants(group, name := f"{case.name} on {threads}"):
                 fe.set_num_threads(threads)
