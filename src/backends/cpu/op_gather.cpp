@@ -136,6 +136,8 @@ void gather(const GatherOp& op, int threads) {
   const int64_t out_bytes = bytes_of(op.dtype, shape.length);
   const int64_t code_bytes = ceil_div(shape.length * op.bits, 8);
   const auto start = [&](int64_t index) {
+    // The hardware does not read the output ahead between so many random reads.
+    prefetch_row((op.output + index * out_bytes).as<void>(), out_bytes);
     const Run run = run_at(op, shape.length, index);
     if (run.code < 0) return run;
     prefetch_row(op.data.as<uint8_t>() + run.code * op.bits / 8, code_bytes);

@@ -12,10 +12,20 @@ constexpr int64_t kCacheLine = 64;
 /// the first.
 inline void prefetch_line(const void* address) { __builtin_prefetch(address, 0, 2); }
 
+/// Also takes the line out of other cores' caches.
+inline void prefetch_to_write(const void* address) {
+#ifdef __x86_64__
+  // The built-in only reads, unless the whole build is for newer processors. Older ones skip this.
+  asm volatile("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /// `bytes` is positive. Of a long row, the hardware reads the rest ahead by itself.
 inline void prefetch_row(const void* first, int64_t bytes) {
   const auto* from = static_cast<const uint8_t*>(first);
-  const int64_t last = std::min(bytes, 8 * kCacheLine) - 1;
+  const int64_t last = std::min(bytes, 16 * kCacheLine) - 1;
   for (int64_t i = 0; i < last; i += kCacheLine) prefetch_line(from + i);
   prefetch_line(from + last);
 }

@@ -195,21 +195,37 @@ TEST_P(Operator, ConvAgreesInEveryLayoutWithItsStateInPlace) {
 
 // Past 32 MiB, whole cache lines are stored in another way than the ends of a row. A key of zero
 // makes every gate a half.
-TEST_P(Operator, AnOutputTooLargeForTheCacheIsWhole) {
-  GateOp op{33, 256, 1001, DType::kF32, 1};
-  const Guarded zeros(bytes_of(op.dtype, op.tokens * op.streams * op.width));
-  const Guarded value = normal_array(op.dtype, op.tokens * op.width);
-  const Guarded output(zeros.size());
-  op.key = op.query = op.key_scale = op.query_scale = zeros.address();
-  op.value = value.address();
-  op.output = output.address();
-  cpu_->new_operators()->gate(op, kQueue);
-  std::vector<float> halves = value.floats(op.dtype);
-  for (float& x : halves) x /= 2;
-  const int64_t row_bytes = bytes_of(op.dtype, op.width);
-  for (int64_t row = 0; row < op.tokens * op.streams; ++row) {
-    const float* expected = &halves[row / op.streams * op.width];
-    ASSERT_EQ(memcmp(output.data() + row * row_bytes, expected, row_bytes), 0) << row;
+// Rows of an odd length start at every place in a line, and the two outputs at different ones.
+TEST_P(Operator, OutputsTooLargeForTheCacheAreThoseOfASmallCall) {
+  GateOp op{1, 8, 1001, DType::kF32, 1e-6F};
+  const int64_t token_bytes = bytes_of(op.dtype, op.streams * op.width);
+  const Guarded key = normal_array(op.dtype, op.streams * op.width);
+  const Guarded scales = normal_array(op.dtype, op.streams * op.width);
+  const Guarded value = normal_array(op.dtype, op.width);
+  op.key_scale = op.query_scale = op.conv_scale = scales.address();
+  const auto run = [&](int64_t tokens) {
+    const Guarded keys(tokens * token_bytes);
+    const Guarded values(tokens * value.size());
+    for (int64_t t = 0; t < tokens; ++t) {
+      memcpy(keys.data() + t * token_bytes, key.data(), token_bytes);
+      memcpy(values.data() + t * value.size(), value.data(), value.size());
+    }
+    const std::array outputs{Guarded(keys.size()), Guarded(keys.size() + 20)};
+    op.tokens = tokens;
+    op.key = op.query = keys.address();
+    op.value = values.address();
+    op.output = outputs[0].address();
+    op.normed = outputs[1].address();
+    cpu_->new_operators()->gate(op, kQueue);
+    return outputs;
+  };
+  constexpr int64_t kTokens = 1050;
+  const auto one = run(1);
+  const auto many = run(kTokens);
+  for (int64_t t = 0; t < kTokens; ++t) {
+    for (const int i : {0, 1}) {
+      ASSERT_EQ(memcmp(many[i].data() + t * token_bytes, one[i].data(), token_bytes), 0) << t;
+    }
   }
 }
 
