@@ -39,4 +39,5 @@ if(ENGRAM_GGUF_CODEBOOKS)
   endif()
 endif()
 file(CONFIGURE OUTPUT gguf/codebooks.inc CONTENT "@codebooks@" @ONLY)
-set_source_files_properties(gguf_types.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+set_source_files_properties(gguf_types.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

@@ -150,6 +150,15 @@ def test_another_graph_in_the_folder_may_be_unreadable(onnx, tmp_path, model):
     assert_refused(folder, "model.onnx: .*Git LFS pointer")
 
 
+def test_an_onnx_attribute_is_its_last_name_and_value(onnx, tmp_path, model):
+    """As protobuf defines it, for fields in any order."""
+    path = write_onnx(tmp_path, onnx_export(model)) / "engram.onnx"
+    name, value, data = b"\n\x08dilation", b"\x18\x03", path.read_bytes()
+    assert name + value in data
+    path.write_bytes(data.replace(name + value, value + name))
+    assert_opens(path, model)
+
+
 def test_onnx_with_typed_fields_in_one_file(onnx, tmp_path, model):
     proto = onnx_export(model)
     for tensor in proto.graph.initializer:

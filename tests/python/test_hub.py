@@ -100,7 +100,9 @@ def test_parts_without_an_index(hub, model):
     other = {"model.layers.1.mlp.weight": np.ones(3, np.float32)}
     write_checkpoint(hub.remote, qwen_config(model), other, qwen_tensors(model))
     (hub.remote / "model.safetensors.index.json").unlink()
-    assert_opens("owner/model/model-00001-of-00002.safetensors", model)
+    first = "model-00001-of-00002.safetensors"
+    hub.hf_hub_download("owner/model", first, None)  # and was then interrupted
+    assert_opens(f"owner/model/{first}", model)
 
 
 def test_a_file_that_is_named_is_the_one_that_opens(hub, model):

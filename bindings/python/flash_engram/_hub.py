@@ -127,7 +127,13 @@ class _Download:
         elif _is_part(found[0]):  # without an index, any part may have the layer's tensors
             found = self._ending(".safetensors")
         self._fetch(["config.json", *indexes])
-        self._fetch(self._needed("", layer) + ([] if indexes else found))
+        if not indexes:
+            # The config alone refuses a model without the layer. Weights that an earlier download
+            # left would be taken for the whole model.
+            if not any(self._folder.glob("*.safetensors")):
+                self._needed("", layer)
+            self._fetch(found)
+        self._fetch(self._needed("", layer))
         return ""
 
     def _needed(self, name: str, layer: int | None) -> list[str]:
