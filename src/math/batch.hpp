@@ -67,13 +67,16 @@ ENGRAM_HD Sequence sequence_span(const Batch& batch, int64_t b) {
   return s;
 }
 
-ENGRAM_HD Sequence sequence_at(const Batch& batch, int64_t b) {
-  Sequence s = sequence_span(batch, b);
-  if (s.live && batch.state && (!batch.has_state || batch.has_state[b] != 0)) {
+ENGRAM_HD Sequence with_header(const Batch& batch, Sequence s) {
+  if (s.live && batch.state && (!batch.has_state || batch.has_state[s.index] != 0)) {
     s.history = batch.state.slot(s.slot);
     s.header = batch.state.layout.header(s.history);
   }
   return s;
+}
+
+ENGRAM_HD Sequence sequence_at(const Batch& batch, int64_t b) {
+  return with_header(batch, sequence_span(batch, b));
 }
 
 /// The index of the sequence that holds a token; batch.sequences after the last offset.

@@ -159,8 +159,10 @@ ENGRAM_HD float load_float(DType dtype, const void* array, int64_t i) {
   }
 }
 
-/// Writes element i of a float32, bfloat16 or float16 array.
-ENGRAM_HD void store_float(DType dtype, void* array, int64_t i, float value) {
+/// Writes element i of a float32, bfloat16 or float16 array. Not for kernels: CUDA 13.0's
+/// assembler turns the store of a freshly rounded number's low byte into a conversion to an
+/// integer.
+inline void store_float(DType dtype, void* array, int64_t i, float value) {
   uint8_t* to = static_cast<uint8_t*>(array) + bytes_of(dtype, i);
   switch (dtype) {
     case DType::kBf16: return store(to, from_float<Bf16>(value));

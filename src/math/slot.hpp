@@ -25,8 +25,11 @@ struct SlotLayout {
   int32_t value_bytes = 0;  // of an entry: a value in the layer's dtype; 0 without a convolution
 
   ENGRAM_HD int32_t index(uint32_t head, int64_t position) const {
-    const auto i = static_cast<int32_t>((head + position) % length);
-    return i < 0 ? i + length : i;
+    int64_t sum = head + position;
+    // Decoding stays within one turn, and a GPU takes a hundred instructions to divide.
+    if (sum < -length || sum >= int64_t{2} * length) sum %= length;
+    const auto i = static_cast<int32_t>(sum);
+    return i + (i < 0 ? length : 0) - (i >= length ? length : 0);
   }
 
   /// A token is stored as an int32, plus 1, so that zero is kNoToken.
