@@ -5,11 +5,10 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <fstream>
+#include <mutex>
 #include <system_error>
 #include <thread>
-#include <vector>
 
 #include "core/error.hpp"
 #include "core/fork.hpp"
@@ -46,9 +45,7 @@ bool spin_until(const Done& done) {
 struct Job {
   FunctionRef<void(int64_t, int)> body;
   int64_t tasks;
-  int seats;  // for helpers; under the pool's mutex
   std::atomic<int64_t> next = 0;
-  std::atomic<int> helpers = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr error = nullptr;
 
@@ -62,6 +59,16 @@ struct Job {
   }
 };
 
+/// Where a caller offers its job. Helpers come and go without a lock, for which they would queue at
+/// the start of every job. A desk is never freed, so a helper that comes too late does no harm.
+struct alignas(128) Desk {
+  std::atomic<int> seats = 0;    // still free, if positive
+  std::atomic<int> helpers = 0;  // counted before they ask for a seat; the job outlives them
+  std::atomic<bool> taken = true;
+  Job* job = nullptr;  // may be read by whoever got a seat
+  Desk* next = nullptr;
+};
+
 class Pool {
  public:
   /// Never destroyed, since its threads run until the process ends. A forked child gets its own.
@@ -72,72 +79,79 @@ class Pool {
     return *pool;
   }
 
-  void run(Job& job) {
-    open(job);
+  void run(Job& job, int seats) {
+    Desk& desk = prepare(seats);
+    desk.job = &job;
+    desk.seats = seats;
+    wake(seats);
     job.work(0);
-    {
-      const std::lock_guard lock(mutex_);
-      close(job);
+    desk.seats = 0;
+    if (!spin_until([&] { return desk.helpers == 0; })) {
+      while (const int helpers = desk.helpers) desk.helpers.wait(helpers);
     }
-    const auto finished = [&] { return job.helpers == 0; };
-    if (!spin_until(finished)) {
-      std::unique_lock lock(mutex_);
-      left_.wait(lock, finished);
-    }
+    desk.taken = false;
   }
 
  private:
-  void open(Job& job) {
-    const std::lock_guard lock(mutex_);
+  /// Starts the threads that are missing, and takes a desk.
+  Desk& prepare(int seats) {
+    const std::lock_guard lock(callers_);
     try {
-      for (; workers_ < job.seats; ++workers_) std::thread([this] { serve(); }).detach();
+      for (; workers_ < seats; ++workers_) std::thread([this] { serve(); }).detach();
     } catch (const std::system_error&) {
       // The system allows no more threads; those that exist do all the tasks.
     }
-    open_.push_back(&job);
-    any_open_ = true;
-    for (int i = std::min(job.seats, sleepers_); i > 0; --i) opened_.notify_one();
+    for (Desk* desk = desks_; desk != nullptr; desk = desk->next) {
+      if (!desk->taken.exchange(true)) return *desk;
+    }
+    return *(desks_ = new Desk{.next = desks_});
   }
 
-  void close(Job& job) {
-    std::erase(open_, &job);
-    any_open_ = !open_.empty();
+  /// The caller wakes them all: a tree of helpers that wake each other takes twice as long.
+  void wake(int count) {
+    const int sleepers = sleepers_;
+    if (sleepers == 0) return;
+    ++alarm_;
+    if (count >= sleepers) return alarm_.notify_all();
+    for (int i = 0; i < count; ++i) alarm_.notify_one();
+  }
+
+  Desk* open_desk() const {
+    Desk* desk = desks_;
+    while (desk != nullptr && desk->seats <= 0) desk = desk->next;
+    return desk;
+  }
+
+  void help(Desk& desk) {
+    ++desk.helpers;
+    if (const int seat = desk.seats--; seat > 0) desk.job->work(seat);
+    if (--desk.helpers == 0) desk.helpers.notify_all();
+  }
+
+  void sleep() {
+    const uint32_t alarm = alarm_;
+    ++sleepers_;  // first: a caller that opens a desk after the look below then sees a sleeper
+    if (open_desk() == nullptr) alarm_.wait(alarm);
+    --sleepers_;
   }
 
   [[noreturn]] void serve() {
     for (;;) {
-      const bool seen = spin_until([&] { return any_open_.load(); });
-      std::unique_lock lock(mutex_, std::defer_lock);
-      // Blocking on the mutex would put every helper but one to sleep at the start of each job.
-      if (!spin_until([&] { return lock.try_lock(); })) lock.lock();
-      if (!seen) {
-        ++sleepers_;
-        opened_.wait(lock, [&] { return !open_.empty(); });
-        --sleepers_;
-      }
-      if (open_.empty()) continue;
-      Job& job = *open_.front();
-      const int worker = job.seats--;
-      if (job.seats == 0) close(job);
-      ++job.helpers;
-      lock.unlock();
-      job.work(worker);
-      // The job may be gone as soon as its count is zero.
-      if (--job.helpers == 0) {
-        lock.lock();
-        left_.notify_all();
+      Desk* desk = nullptr;
+      if (spin_until([&] { return (desk = open_desk()) != nullptr; })) {
+        help(*desk);
+      } else {
+        sleep();
       }
     }
   }
 
   const uint32_t generation_ = fork_generation();
-  std::mutex mutex_;
-  std::condition_variable opened_;
-  std::condition_variable left_;
-  std::vector<Job*> open_;
-  std::atomic<bool> any_open_ = false;
-  int workers_ = 0;
-  int sleepers_ = 0;
+  std::mutex callers_;
+  int workers_ = 0;  // under callers_
+  alignas(128) std::atomic<Desk*> desks_ = nullptr;
+  std::atomic<int> sleepers_ = 0;
+  std::atomic<uint32_t> alarm_ = 0;
 };
 
 }  // namespace
@@ -159,9 +173,9 @@ void set_default_threads(int threads) {
 }
 
 void parallel_for(int threads, int64_t tasks, FunctionRef<void(int64_t, int)> body) {
-  Job job{body, tasks, static_cast<int>(std::min<int64_t>(threads, tasks)) - 1};
-  if (job.seats > 0) {
-    Pool::instance().run(job);
+  Job job{body, tasks};
+  if (const int seats = static_cast<int>(std::min<int64_t>(threads, tasks)) - 1; seats > 0) {
+    Pool::instance().run(job, seats);
   } else {
     job.work(0);
   }

@@ -36,6 +36,21 @@ TEST(Threads, TasksRunAtTheSameTime) {
   EXPECT_EQ(workers, 0b111);
 }
 
+// The pauses lie around the time after which a helper stops spinning.
+TEST(Threads, HelpersComeWhetherTheySpinSleepOrAreFallingAsleep) {
+  for (int pause = 0; pause < 400; pause += 4) {
+    std::this_thread::sleep_for(std::chrono::microseconds(pause));
+    const int threads = 2 + pause / 4 % 4;
+    std::latch all_started(threads);
+    std::atomic<int> workers = 0;
+    parallel_for(threads, threads, [&](int64_t /*task*/, int worker) {
+      all_started.arrive_and_wait();
+      workers |= 1 << worker;
+    });
+    ASSERT_EQ(workers, (1 << threads) - 1);
+  }
+}
+
 TEST(Threads, OneThreadIsTheCallers) {
   const auto caller = std::this_thread::get_id();
   parallel_for(1, 50, [&](int64_t, int) { EXPECT_EQ(std::this_thread::get_id(), caller); });
