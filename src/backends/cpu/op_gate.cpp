@@ -2,6 +2,8 @@
 // the next one's sums.
 #include <hwy/cache_control.h>
 
+#include <array>
+
 #include "backends/cpu/operators.hpp"
 #include "backends/cpu/targets.hpp"
 #include "core/threads.hpp"
@@ -28,6 +30,8 @@ constexpr int64_t kAheadBytes = 2048;
 template <class T>
 class OutputRow {
  public:
+  static constexpr int64_t kLine = kCacheLine / sizeof(T);
+
   /// Has nothing to write.
   OutputRow() = default;
 
@@ -35,7 +39,6 @@ class OutputRow {
   HWY_INLINE OutputRow(T* out, int64_t size, const T* value, float factor, const T* weights,
                        bool streaming)
       : out_(out), value_(value), weights_(weights), factor_(factor) {
-    constexpr int64_t kLine = kCacheLine / sizeof(T);
     const auto to_line =
         static_cast<int64_t>(-reinterpret_cast<uintptr_t>(out) % kCacheLine / sizeof(T));
     next_ = streaming ? std::min(size, to_line) : size;
@@ -44,12 +47,17 @@ class OutputRow {
     store_between(end_, size);
   }
 
-  /// Streams one vector, or gives false if none is left.
+  /// Streams one line, or gives false if none is left. On AMD's processors, a line that is written
+  /// in parts with other work in between takes five times as long.
   HWY_INLINE bool stream() {
     if (next_ == end_) return false;
-    hn::Stream(to_lanes<T>(compute(next_, Whole{})), kLanesOf<LaneOf<T>>,
-               reinterpret_cast<LaneOf<T>*>(out_ + next_));
-    next_ += kLanes;
+    std::array<Floats, kLine / kLanes> line;
+    for (int64_t v = 0; v < std::ssize(line); ++v) line[v] = compute(next_ + v * kLanes, Whole{});
+    for (const Floats& vector : line) {
+      hn::Stream(to_lanes<T>(vector), kLanesOf<LaneOf<T>>,
+                 reinterpret_cast<LaneOf<T>*>(out_ + next_));
+      next_ += kLanes;
+    }
     return true;
   }
 
@@ -91,7 +99,7 @@ HWY_FLATTEN void gate_rows(const GateOp& op, int64_t begin, int64_t end) {
     const T* key_scale = row_of(op.key_scale, stream);
     const T* query_scale = row_of(op.query_scale, stream);
     const GateSums sums = gate_sums<T, T>(key, query, width, [&](int64_t i, auto count) HWY_ATTR {
-      if constexpr (kStreaming) {
+      if (kStreaming && i % OutputRow<T>::kLine == 0) {
         output.stream();
         normed.stream();
         prefetch_line(key + i + kAheadBytes / sizeof(T));
