@@ -14,7 +14,10 @@ namespace {
 // range's hidden state to be still in cache when it is read again.
 constexpr int64_t kRangeTokens = 768;
 
-constexpr int64_t kFetchTokens = 8;  // in one task
+constexpr int64_t kFetchTokens = 8;  // the most in one task
+
+// About ten microseconds of the tail's work: less is not worth a task.
+constexpr int64_t kGrainElements = 8192;
 
 /// Of even sizes, since a short last range would read all the weights for little.
 template <class Body>
@@ -59,8 +62,7 @@ class CpuPass final : public HostPass {
 
   void finish(const Batch& batch, const Activations& activations, Queue queue) override {
     for_each_range(batch.tokens, [&](TokenRange range) {
-      term_.add(batch, range, keys_.address().as<float>(), activations, queue.threads);
-      commit_range(batch, range, queue);
+      finish_range(batch, range, keys_.address().as<float>(), activations, queue.threads);
     });
   }
 
@@ -74,8 +76,7 @@ class CpuPass final : public HostPass {
       project_range(batch, source, range, queue, [&](const ProjectedBlock& key) {
         term_.take_key(key, range.begin, activations);
       });
-      term_.add(batch, range, nullptr, activations, queue.threads);
-      commit_range(batch, range, queue);
+      finish_range(batch, range, nullptr, activations, queue.threads);
     });
   }
 
@@ -109,13 +110,18 @@ class CpuPass final : public HostPass {
 
   void project_range(const Batch& batch, const RowSource& source, TokenRange range, Queue queue,
                      FunctionRef<void(const ProjectedBlock&)> take_key) {
-    parallel_for(queue.threads, ceil_div(range.size(), kFetchTokens),
-                 [&](int64_t task, int worker) {
-                   const int64_t begin = range.begin + task * kFetchTokens;
-                   const TokenRange tokens{begin, std::min(range.end, begin + kFetchTokens)};
-                   projector_.set_inputs(begin - range.begin, tokens.size(),
-                                         rows_of(batch, source, tokens, worker));
-                 });
+    // Waking takes longer than a few tokens' fetch. So every thread that the product will use has a
+    // task here, if only an empty one.
+    const int64_t piece = clamp(range.size() / (2 * queue.threads), 1, kFetchTokens);
+    const int64_t woken = std::min<int64_t>(queue.threads, projector_.blocks());
+    const int64_t tasks = std::max(ceil_div(range.size(), piece), woken);
+    parallel_for(queue.threads, tasks, [&](int64_t task, int worker) {
+      const int64_t begin = range.begin + task * piece;
+      if (begin >= range.end) return;
+      const TokenRange tokens{begin, std::min(range.end, begin + piece)};
+      projector_.set_inputs(begin - range.begin, tokens.size(),
+                            rows_of(batch, source, tokens, worker));
+    });
     projector_.run(range.size(), queue.threads, [&](const ProjectedBlock& block) {
       if (block.part < shape_.streams) return take_key(block);
       term_.take_value(block, range.begin);
@@ -130,15 +136,48 @@ class CpuPass final : public HostPass {
     }
   }
 
-  void commit_range(const Batch& batch, TokenRange range, Queue queue) const {
-    if (!batch.state) return;
+  /// Writes the slots of sequences `begin` to `end`, as far as they are due in this range.
+  void commit_sequences(const Batch& batch, int64_t begin, int64_t end, TokenRange range) const {
+    for (int64_t b = begin; batch.state && b < end; ++b) {
+      const Sequence sequence = sequence_at(batch, b);
+      if (sequence.live) commit(batch, sequence, term_.conv_inputs(), range.begin, range.end);
+    }
+  }
+
+  // A token's output needs the gates of the tokens before it, and those need a hidden state that
+  // the output may overwrite; a slot is written after its last use. So there are three rounds.
+  // Sequences do not depend on each other: where each is a small share of the range, one task takes
+  // it through all three, while its data is in that thread's cache and with no wait in between.
+  void finish_range(const Batch& batch, TokenRange range, const float* keys,
+                    const Activations& activations, int threads) const {
     const int64_t first = sequence_index_of(batch, range.begin);
     const int64_t count = sequence_index_of(batch, range.end - 1) + 1 - first;
-    parallel_ranges(queue.threads, count, 16, [&](int64_t begin, int64_t end) {
-      for (int64_t b = first + begin; b < first + end; ++b) {
-        const Sequence sequence = sequence_at(batch, b);
-        if (sequence.live) commit(batch, sequence, term_.conv_inputs(), range.begin, range.end);
-      }
+    const auto start_of = [&](int64_t i) {
+      if (i == 0 || i == count) return i == 0 ? range.begin : range.end;
+      return sequence_span(batch, first + i - 1).end;
+    };
+    int64_t longest = 0;
+    for (int64_t i = 0; i < count; ++i) longest = std::max(longest, start_of(i + 1) - start_of(i));
+
+    const int64_t streams = shape_.streams;
+    const int64_t grain = kGrainElements / shape_.width;
+    if (longest <= std::max<int64_t>(1, range.size() / (4 * threads))) {
+      return parallel_ranges(threads, count, grain / streams, [&](int64_t begin, int64_t end) {
+        const TokenRange tokens{start_of(begin), start_of(end)};
+        term_.gate(batch, tokens, range.begin, keys, activations);
+        term_.add(batch, tokens.begin * streams, tokens.end * streams, range.begin, activations);
+        commit_sequences(batch, first + begin, first + end, range);
+      });
+    }
+    parallel_ranges(threads, range.size(), grain, [&](int64_t begin, int64_t end) {
+      term_.gate(batch, {range.begin + begin, range.begin + end}, range.begin, keys, activations);
+    });
+    parallel_ranges(threads, range.size() * streams, grain, [&](int64_t begin, int64_t end) {
+      const int64_t row = range.begin * streams;
+      term_.add(batch, row + begin, row + end, range.begin, activations);
+    });
+    parallel_ranges(threads, batch.state ? count : 0, 16, [&](int64_t begin, int64_t end) {
+      commit_sequences(batch, first + begin, first + end, range);
     });
   }
 

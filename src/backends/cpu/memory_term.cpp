@@ -2,17 +2,12 @@
 
 #include <array>
 
-#include "core/threads.hpp"
-
 namespace engram::cpu {
 namespace {
 
 // A block's piece of the hidden state is a few lines of each token, too short for the hardware to
 // read ahead.
 constexpr int64_t kTokensAhead = 8;
-
-// About ten microseconds of work: less is not worth waking a thread for.
-constexpr int64_t kGrainElements = 8192;
 
 }  // namespace
 
@@ -41,6 +36,12 @@ float* MemoryTerm::scales_of(int64_t token) const {
   return scales_.address().as<float>() + (token - first_token_) * shape_.streams;
 }
 
+float* MemoryTerm::gates_of(int64_t token, int64_t range_begin,
+                            const Activations& activations) const {
+  if (activations.gates) return activations.gates.as<float>() + token * shape_.streams;
+  return gates_.address().as<float>() + (token - range_begin) * shape_.streams;
+}
+
 GateSums& MemoryTerm::partial(int64_t token_in_range, int32_t stream, int64_t first) const {
   const int64_t block = stream * ceil_div(shape_.width, kBlock) + first / kBlock;
   return partials_.address().as<GateSums>()[block * range_tokens_ + token_in_range];
@@ -59,10 +60,14 @@ ConvInputs MemoryTerm::conv_inputs() const {
 }
 
 void MemoryTerm::take_value(const ProjectedBlock& block, int64_t range_begin) {
-  for (int64_t t = 0; t < block.tokens; ++t) {
-    to_value_(block.sums + t * kSumsStride, block.count,
-              value_of(range_begin + block.first_token + t) + block.first * element_bytes_);
-  }
+  const auto start = [&](int64_t t) {
+    uint8_t* to = value_of(range_begin + block.first_token + t) + block.first * element_bytes_;
+    prefetch_to_write(to, block.count * element_bytes_);
+    return to;
+  };
+  read_ahead(0, block.tokens, start, [&](int64_t t, uint8_t* to) {
+    to_value_(block.sums + t * kSumsStride, block.count, to);
+  });
 }
 
 void MemoryTerm::take_key(const ProjectedBlock& block, int64_t range_begin,
@@ -136,33 +141,29 @@ void MemoryTerm::write_output(const Batch& batch, const Sequence& sequence, int6
                        taps > 0 ? &layer_.taps[channel] : nullptr, shape_.channels()});
 }
 
-// Two rounds, since a token's output needs the gates of the tokens before it, and those need a
-// hidden state that the output may overwrite.
-void MemoryTerm::add(const Batch& batch, TokenRange range, const float* keys,
-                     const Activations& activations, int threads) {
-  const int32_t streams = shape_.streams;
-  float* gates = activations.gates ? activations.gates.as<float>() + range.begin * streams
-                                   : gates_.address().as<float>();
-  const int64_t grain = kGrainElements / shape_.width;
-  parallel_ranges(threads, range.size(), grain, [&](int64_t begin, int64_t end) {
-    for (int64_t t = range.begin + begin; t < range.begin + end; ++t) {
-      float* own = gates + (t - range.begin) * streams;
-      if (!is_masked(batch, t) && sequence_of(batch, t).live) {
-        write_gates(t, range.begin, keys, activations.hidden.as<void>(), own);
-      } else {
-        std::fill_n(own, streams, 0.0F);
-        std::fill_n(scales_of(t), streams, 0.0F);
-      }
+void MemoryTerm::gate(const Batch& batch, TokenRange tokens, int64_t range_begin, const float* keys,
+                      const Activations& activations) const {
+  for (int64_t t = tokens.begin; t < tokens.end; ++t) {
+    float* gates = gates_of(t, range_begin, activations);
+    if (!is_masked(batch, t) && sequence_of(batch, t).live) {
+      write_gates(t, range_begin, keys, activations.hidden.as<void>(), gates);
+    } else {
+      std::fill_n(gates, shape_.streams, 0.0F);
+      std::fill_n(scales_of(t), shape_.streams, 0.0F);
     }
-  });
-  parallel_ranges(threads, range.size() * streams, grain, [&](int64_t begin, int64_t end) {
-    Sequence sequence;
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t t = range.begin + i / streams;
-      if (t >= sequence.end) sequence = sequence_of(batch, t);
-      write_output(batch, sequence, t, static_cast<int32_t>(i % streams), gates[i], activations);
-    }
-  });
+  }
+}
+
+void MemoryTerm::add(const Batch& batch, int64_t begin, int64_t end, int64_t range_begin,
+                     const Activations& activations) const {
+  Sequence sequence;
+  for (int64_t row = begin; row < end; ++row) {
+    const int64_t t = row / shape_.streams;
+    const auto stream = static_cast<int32_t>(row % shape_.streams);
+    if (t >= sequence.end) sequence = sequence_of(batch, t);
+    write_output(batch, sequence, t, stream, gates_of(t, range_begin, activations)[stream],
+                 activations);
+  }
 }
 
 }  // namespace engram::cpu

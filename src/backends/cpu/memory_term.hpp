@@ -35,14 +35,20 @@ class MemoryTerm {
   /// Takes the sums of a block of a key, which is not needed again.
   void take_key(const ProjectedBlock& block, int64_t range_begin, const Activations& activations);
 
-  /// Once all the range's blocks are taken: writes its gates and its output. If `keys` is not null
-  /// it has those of the whole call, [tokens, streams, width], in place of take_key.
-  void add(const Batch& batch, TokenRange range, const float* keys, const Activations& activations,
-           int threads);
+  /// Once all the range's blocks are taken: writes the gates of some of its tokens. If `keys` is
+  /// not null it has those of the whole call, [tokens, streams, width], in place of take_key.
+  void gate(const Batch& batch, TokenRange tokens, int64_t range_begin, const float* keys,
+            const Activations& activations) const;
+
+  /// Writes the output's rows `begin` to `end`, of [tokens * streams, width]. Their tokens have
+  /// been gated, and so have those before them in their sequences.
+  void add(const Batch& batch, int64_t begin, int64_t end, int64_t range_begin,
+           const Activations& activations) const;
 
  private:
   uint8_t* value_of(int64_t token) const;
   float* scales_of(int64_t token) const;
+  float* gates_of(int64_t token, int64_t range_begin, const Activations& activations) const;
   GateSums& partial(int64_t token_in_range, int32_t stream, int64_t first) const;
   void write_gates(int64_t token, int64_t range_begin, const float* keys, const void* hidden,
                    float* gates) const;

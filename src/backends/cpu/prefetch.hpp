@@ -12,14 +12,18 @@ constexpr int64_t kCacheLine = 64;
 /// the first.
 inline void prefetch_line(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-/// Also takes the line out of other cores' caches.
-inline void prefetch_to_write(const void* address) {
+/// Starts to take lines out of other cores' caches, all at once. Stores would take one at a time.
+inline void prefetch_to_write(const void* first, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += kCacheLine) {
+    const uint8_t* line = static_cast<const uint8_t*>(first) + i;
 #ifdef __x86_64__
-  // The built-in only reads, unless the whole build is for newer processors. Older ones skip this.
-  asm volatile("prefetchw (%0)" : : "r"(address));
+    // The built-in only reads, unless the whole build is for newer processors. Older ones skip
+    // this.
+    asm volatile("prefetchw (%0)" : : "r"(line));
 #else
-  __builtin_prefetch(address, 1);
+    __builtin_prefetch(line, 1);
 #endif
+  }
 }
 
 /// `bytes` is positive. Of a long row, the hardware reads the rest ahead by itself.

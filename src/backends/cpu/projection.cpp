@@ -1,5 +1,7 @@
 #include "backends/cpu/projection.hpp"
 
+#include <atomic>
+
 #include "core/threads.hpp"
 
 namespace engram::cpu {
@@ -21,7 +23,7 @@ ProductKernel kernel_for(Isa isa, [[maybe_unused]] DType dtype) {
 
 Projection::Projection(Isa isa, const LayerSetup& setup, WeightChoice choice)
     : kernel(kernel_for(isa, setup.constants.dtype)),
-      weights(isa, setup, choice, kernel.chunk_steps),
+      weights(isa, setup, choice),
       bias(setup.description.bias) {}
 
 Projector::Projector(Isa isa, const LayerConstants& layer, const Projection& projection)
@@ -34,7 +36,9 @@ void Projector::reserve(int64_t tokens, int threads) {
   const int64_t padded = round_up(tokens, kernel_.group_tokens);
   inputs_.reserve_host(bytes_of(kernel_.input_type, padded * projection_.weights.steps() * kStep));
   sums_.reserve(threads, std::min(padded, kRunTokens) * kSumsStride);
-  buffers_.reserve(threads, bytes_of(kernel_.input_type, kernel_.chunk_steps * kTileElements));
+  buffers_.reserve(threads, kPieceBufferBytes);
+  shared_sums_.reserve(threads - 1, std::min(padded, kRunTokens) * kSumsStride);
+  panels_done_.reserve(threads - 1);
 }
 
 uint8_t* Projector::input_at(int64_t token, int64_t step) const {
@@ -43,7 +47,21 @@ uint8_t* Projector::input_at(int64_t token, int64_t step) const {
   return inputs_.address().as<uint8_t>() + bytes_of(kernel_.input_type, line * kStep);
 }
 
+// Every thread has read these lines in the last call or range. Stores would take them back one
+// after the other, which costs several times as much as fetching the rows.
+void Projector::claim_inputs(int64_t first_token, int64_t count) const {
+  const int64_t bytes = bytes_of(kernel_.input_type, kStep);
+  for (int64_t t = first_token; t < first_token + count; ++t) {
+    const uint8_t* line = input_at(t, 0);
+    for (int64_t step = 0; step < projection_.weights.steps(); ++step) {
+      prefetch_to_write(line, bytes);
+      line += kernel_.group_tokens * bytes;
+    }
+  }
+}
+
 void Projector::set_inputs(int64_t first_token, int64_t count, const void* rows) {
+  claim_inputs(first_token, count);
   const int64_t width = layer_.shape.embed_width();
   const int64_t from_bytes = bytes_of(layer_.dtype);
   const int64_t to_bytes = bytes_of(kernel_.input_type);
@@ -57,43 +75,85 @@ void Projector::set_inputs(int64_t first_token, int64_t count, const void* rows)
   }
 }
 
-// The sums of these tokens are dropped, but a stale subnormal among them would be slow.
+// The sums of these tokens are dropped, but a stale subnormal among them would be slow. The
+// bfloat16 instructions read one as zero.
 void Projector::clear_last_group(int64_t tokens) {
+  if (kernel_.input_type == DType::kBf16) return;
   const int64_t missing = round_up(tokens, kernel_.group_tokens) - tokens;
   for (int64_t step = 0; missing > 0 && step < projection_.weights.steps(); ++step) {
     memset(input_at(tokens, step), 0, bytes_of(kernel_.input_type, missing * kStep));
   }
 }
 
-ProjectedBlock Projector::multiply(int64_t block, int64_t first_token, int64_t tokens,
-                                   int worker) const {
+/// Some of a block's panels, into the first columns of the worker's sums.
+void Projector::multiply(const ProjectedBlock& block, int64_t first_panel, int64_t panels,
+                         int worker) const {
   const int64_t width = layer_.shape.width;
-  const int64_t part = block / ceil_div(width, kBlock);
-  const int64_t first = block % ceil_div(width, kBlock) * kBlock;
-  const int64_t count = std::min(kBlock, width - first);
-
-  BlockProduct product = projection_.weights.product_of(block);
-  product.inputs = input_at(first_token, 0);
-  product.tokens = tokens;
+  const int64_t first = block.first + first_panel * kPanel;
+  BlockProduct product = projection_.weights.product_of(
+      (block.part * round_up(width, kBlock) + first) / kPanel, panels);
+  product.inputs = input_at(block.first_token, 0);
+  product.tokens = block.tokens;
   product.sums = sums_[worker];
   product.accumulate = !projection_.bias.empty();
   product.buffer = buffers_[worker];
-  for (int64_t t = 0; product.accumulate && t < round_up(tokens, kernel_.group_tokens); ++t) {
+  for (int64_t t = 0; product.accumulate && t < round_up(block.tokens, kernel_.group_tokens); ++t) {
     float* sums = product.sums + t * kSumsStride;
-    std::fill(std::copy_n(&projection_.bias[part * width + first], count, sums), sums + kBlock, 0);
+    const float* bias = projection_.bias.data() + block.part * width + std::min(first, width);
+    const int64_t count = clamp(width - first, 0, panels * kPanel);
+    std::fill(std::copy_n(bias, count, sums), sums + panels * kPanel, 0);
   }
   kernel_.multiply(product);
-  return {static_cast<int32_t>(part), first, count, first_token, tokens, product.sums};
 }
 
+/// Computes one panel of a shared block, and tells whether the block is now whole. The sums are
+/// copied once: threads that summed side by side would keep prefetching each other's lines.
+bool Projector::add_panel(const ProjectedBlock& block, int shared, int64_t panel, int worker) {
+  multiply(block, panel, 1, worker);
+  const auto start = [&](int64_t t) {
+    float* to = shared_sums_[shared] + t * kSumsStride + panel * kPanel;
+    prefetch_to_write(to, kPanel * sizeof(float));
+    return to;
+  };
+  read_ahead(0, block.tokens, start, [&](int64_t t, float* to) {
+    std::copy_n(sums_[worker] + t * kSumsStride, kPanel, to);
+  });
+  return ++std::atomic_ref(panels_done_[shared]) == kBlockPanels;
+}
+
+// A task is a block of a run. With only a few for each thread, the threads would finish up to a
+// whole task apart, so the last blocks are shared: a task is then one panel, and whoever finishes
+// a block hands it over.
 void Projector::run(int64_t tokens, int threads, FunctionRef<void(const ProjectedBlock&)> take) {
   clear_last_group(tokens);
-  const int64_t blocks = (layer_.shape.streams + 1) * ceil_div(layer_.shape.width, kBlock);
+  const int64_t width = layer_.shape.width;
+  const int64_t part_blocks = ceil_div(width, kBlock);
   const int64_t runs = ceil_div(tokens, kRunTokens);
   const int64_t run_tokens = round_up(ceil_div(tokens, runs), kernel_.group_tokens);
-  parallel_for(threads, ceil_div(tokens, run_tokens) * blocks, [&](int64_t task, int worker) {
-    const int64_t first = task / blocks * run_tokens;
-    take(multiply(task % blocks, first, std::min(run_tokens, tokens - first), worker));
+  const auto block_at = [&](int64_t index, const float* sums) -> ProjectedBlock {
+    const int64_t first = index % part_blocks * kBlock;
+    const int64_t first_token = index / blocks() * run_tokens;
+    return {static_cast<int32_t>(index % blocks() / part_blocks),
+            first,
+            std::min(kBlock, width - first),
+            first_token,
+            std::min(run_tokens, tokens - first_token),
+            sums};
+  };
+
+  const int64_t count = ceil_div(tokens, run_tokens) * blocks();
+  const int64_t shared = std::min<int64_t>(count, threads - 1);
+  const int64_t whole = count - shared;
+  panels_done_.assign(shared, 0);
+  parallel_for(threads, whole + shared * kBlockPanels, [&](int64_t task, int worker) {
+    if (task < whole) {
+      const ProjectedBlock block = block_at(task, sums_[worker]);
+      multiply(block, 0, kBlockPanels, worker);
+      return take(block);
+    }
+    const auto index = static_cast<int>((task - whole) / kBlockPanels);
+    const ProjectedBlock block = block_at(whole + index, shared_sums_[index]);
+    if (add_panel(block, index, (task - whole) % kBlockPanels, worker)) take(block);
   });
 }
 

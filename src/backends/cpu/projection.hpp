@@ -32,6 +32,11 @@ class Projector {
  public:
   Projector(Isa isa, const LayerConstants& layer, const Projection& projection);
 
+  /// Of the keys and the value of one token.
+  int64_t blocks() const {
+    return (layer_.shape.streams + 1) * ceil_div(layer_.shape.width, kBlock);
+  }
+
   void reserve(int64_t tokens, int threads);
 
   /// rows: [count, embed_width] in the layer's dtype. Different tokens may be set at once.
@@ -42,8 +47,10 @@ class Projector {
 
  private:
   uint8_t* input_at(int64_t token, int64_t step) const;
+  void claim_inputs(int64_t first_token, int64_t count) const;
   void clear_last_group(int64_t tokens);
-  ProjectedBlock multiply(int64_t block, int64_t first_token, int64_t tokens, int worker) const;
+  void multiply(const ProjectedBlock& block, int64_t first_panel, int64_t panels, int worker) const;
+  bool add_panel(const ProjectedBlock& block, int shared, int64_t panel, int worker);
 
   const LayerConstants& layer_;
   const Projection& projection_;
@@ -52,6 +59,8 @@ class Projector {
   Scratch inputs_;
   WorkerScratch<float> sums_;
   WorkerScratch<uint8_t> buffers_;
+  WorkerScratch<float> shared_sums_;  // for each block that threads share
+  std::vector<int> panels_done_;      // likewise
 };
 
 }  // namespace engram::cpu

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cpu/decode.hpp"
+#include "backends/cpu/prefetch.hpp"
 #include "core/error.hpp"
 #include "core/threads.hpp"
 
@@ -142,9 +143,7 @@ class PackedWeights::Packer {
   }
 
   void write_tile(int64_t panel, int64_t step) {
-    const int64_t index =
-        panel / kBlockPanels * target_.steps_ * kBlockPanels +
-        tile_index(target_.steps_, target_.chunk_steps_, step, panel % kBlockPanels);
+    const int64_t index = panel * target_.steps_ + step;
     const uint8_t* rows = &rows_[bytes_of(type_, step * kStep)];
     uint8_t* tile =
         address_of(target_.tiles_).as<uint8_t>() + bytes_of(type_, index * kTileElements);
@@ -169,11 +168,8 @@ class PackedWeights::Packer {
   std::vector<float> scales_;  // [steps]
 };
 
-PackedWeights::PackedWeights(Isa isa, const LayerSetup& setup, WeightChoice choice,
-                             int64_t chunk_steps)
-    : choice_(choice),
-      steps_(ceil_div(setup.constants.shape.embed_width(), kStep)),
-      chunk_steps_(chunk_steps) {
+PackedWeights::PackedWeights(Isa isa, const LayerSetup& setup, WeightChoice choice)
+    : choice_(choice), steps_(ceil_div(setup.constants.shape.embed_width(), kStep)) {
   const LayerShape& shape = setup.constants.shape;
   const int64_t panels = (shape.streams + 1) * round_up(shape.width, kBlock) / kPanel;
   tiles_ = allocate_host(bytes_of(choice.type, panels * steps_ * kTileElements));
@@ -184,10 +180,10 @@ PackedWeights::PackedWeights(Isa isa, const LayerSetup& setup, WeightChoice choi
   });
 }
 
-BlockProduct PackedWeights::product_of(int64_t block) const {
-  const int64_t tile = block * steps_ * kBlockPanels;
+BlockProduct PackedWeights::product_of(int64_t first_panel, int64_t panels) const {
+  const int64_t tile = first_panel * steps_;
   return {address_of(tiles_).as<uint8_t>() + bytes_of(choice_.type, tile * kTileElements),
-          scales_.empty() ? nullptr : &scales_[tile], choice_.type, steps_, chunk_steps_};
+          scales_.empty() ? nullptr : &scales_[tile], choice_.type, steps_, panels};
 }
 
 }  // namespace engram::cpu

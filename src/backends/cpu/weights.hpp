@@ -20,19 +20,18 @@ WeightChoice choose_weights(const LayerSetup& setup);
 /// filled up with zeros to whole blocks, so that a block belongs to one of them.
 class PackedWeights {
  public:
-  PackedWeights(Isa isa, const LayerSetup& setup, WeightChoice choice, int64_t chunk_steps);
+  PackedWeights(Isa isa, const LayerSetup& setup, WeightChoice choice);
 
   int64_t steps() const { return steps_; }
 
   /// Has the fields that describe the weights.
-  BlockProduct product_of(int64_t block) const;
+  BlockProduct product_of(int64_t first_panel, int64_t panels) const;
 
  private:
   class Packer;
 
   WeightChoice choice_;
   int64_t steps_;
-  int64_t chunk_steps_;
   Buffer tiles_;
   std::vector<float> scales_;
 };

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <numeric>
+
 #include "backends/cpu/weights.hpp"
 #include "core/error.hpp"
 #include "layer_support.hpp"
@@ -49,9 +52,9 @@ TEST_P(Layer, ATokenGivesTheSameBitsInABatchOfAnySize) {
   for (const DType dtype : kActivations) {
     for (const bool fp8 : {false, true}) {
       TestLayer layer(*cpu_, random_layer(kLongRows, dtype, false), dtype, fp8);
-      const TestCall whole = random_call(kLongRows, dtype, {50});
+      const TestCall whole = random_call(kLongRows, dtype, {150});
       const std::vector<float> expected = layer.forward(whole, 1).out;
-      for (const int64_t tokens : {1, 2, 3, 5, 7, 8, 9, 12, 13, 16, 17, 33}) {
+      for (const int64_t tokens : {1, 2, 3, 5, 7, 8, 9, 12, 13, 14, 16, 17, 33, 50}) {
         TestCall part = random_call(kLongRows, dtype, {tokens});
         std::copy_n(whole.ids.begin(), tokens, part.ids.begin());
         std::copy_n(whole.hidden.data(), part.hidden.size(), part.hidden.data());
@@ -82,6 +85,42 @@ TEST_P(Layer, SlotsAndSnapshotsAreRightAcrossTheRangesOfALongCall) {
   }
 }
 
+// Each sequence is then one task from its gates to its slot. One lies across the edge of the two
+// ranges, at token 480.
+TEST_P(Layer, SlotsAndSnapshotsAreRightInABatchOfShortSequences) {
+  std::vector<int64_t> lengths(400);
+  for (size_t b = 0; b < lengths.size(); ++b) lengths[b] = b % 4 == 0 ? 0 : b % 4 == 1 ? 5 : 2;
+  const LayerDescription description = random_layer(kTiny, DType::kF32, false);
+  TestCall first = random_call(kTiny, DType::kF32, lengths, 3);
+  const int64_t cut = std::ranges::upper_bound(first.offsets, 480) - first.offsets.begin() - 1;
+  ASSERT_LT(first.offsets[cut], 480);
+  first.slots = first.snapshot_targets = std::vector<int64_t>(lengths.size(), -1);
+  first.snapshot_offsets.resize(lengths.size());
+  int64_t slot = 0;
+  for (const int64_t b : {int64_t{1}, int64_t{2}, cut, int64_t{399}}) {
+    first.slots[b] = slot++;
+    first.snapshot_targets[b] = slot++;
+    first.snapshot_offsets[b] = 1;
+  }
+  TestCall second = random_call(kTiny, DType::kF32, std::vector<int64_t>(TestLayer::kSlots, 1));
+  second.slots.resize(TestLayer::kSlots);
+  std::iota(second.slots.begin(), second.slots.end(), 0);
+  const TestCall stateless = random_call(kTiny, DType::kF32, lengths);
+  expect_agreement(description, DType::kF32, {first, second, second, second, second, stateless});
+}
+
+TEST_P(Layer, AnyNumberOfThreadsGivesTheSameBits) {
+  for (const bool fp8 : {false, true}) {
+    const LayerDescription description = random_layer(kTwoBlocks, DType::kBf16, true);
+    TestLayer layer(*cpu_, description, DType::kBf16, fp8);
+    const TestCall call = random_call(kTwoBlocks, DType::kBf16, std::vector<int64_t>(19, 2));
+    const std::vector<float> expected = layer.forward(call, 1).out;
+    for (const int threads : {2, 4, 9}) {
+      EXPECT_TRUE(identical(layer.forward(call, threads).out, expected)) << threads;
+    }
+  }
+}
+
 TEST_P(Layer, AProjectionInFp8BlocksIsExact) {
   for (const LayerShape& shape : {kWholeTiles, kTwoBlocks}) {
     LayerDescription description = random_layer(shape, DType::kF32, false);
@@ -89,6 +128,28 @@ TEST_P(Layer, AProjectionInFp8BlocksIsExact) {
     for (const DType dtype : kActivations) {
       expect_agreement(description, dtype,
                        {random_call(shape, dtype, {4}), random_call(shape, dtype, {40})});
+    }
+  }
+}
+
+// Among larger codes, a wrong subnormal or zero would be lost in the rounding.
+TEST_P(Layer, SubnormalsAndZerosAmongFp8WeightsAreExact) {
+  for (const int64_t one_in : {1, 100}) {
+    LayerDescription description = random_layer(kWholeTiles, DType::kF32, false);
+    store_as_fp8_blocks(description);
+    for (const StoredMatrix& part : description.projection) {
+      auto* codes = part.shards[0][kCodes].data.as<uint8_t>();
+      for (int64_t i = 0; i < part.rows * part.format.width; ++i) {
+        codes[i] = (codes[i] & 0x87) | (between(1, one_in) == 1 ? 0 : 0x08);
+      }
+    }
+    for (const DType dtype : kActivations) {
+      std::vector<TestCall> calls;
+      for (const int64_t tokens : {1, 40}) {
+        calls.push_back(random_call(kWholeTiles, dtype, {tokens}));
+        calls.back().hidden = normal_array(dtype, tokens * kWholeTiles.channels(), 1e-4F);
+      }
+      expect_agreement(description, dtype, calls);
     }
   }
 }
