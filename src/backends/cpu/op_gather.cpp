@@ -17,6 +17,7 @@ namespace engram::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kGrainElements = 16384;
+constexpr int64_t kRunsAhead = 16;
 
 /// The indices of a run's first code, scale and zero point.
 struct Run {
@@ -132,12 +133,11 @@ auto run_writer(const GatherOp& op) {
 
 void gather(const GatherOp& op, int threads) {
   const RunShape shape = run_shape(op);
+  const int64_t runs = op.outer * op.count * (op.inner / shape.length);
   const auto write = run_writer(op);
   const int64_t out_bytes = bytes_of(op.dtype, shape.length);
   const int64_t code_bytes = ceil_div(shape.length * op.bits, 8);
   const auto start = [&](int64_t index) {
-    // The hardware does not read the output ahead between so many random reads.
-    prefetch_row((op.output + index * out_bytes).as<void>(), out_bytes);
     const Run run = run_at(op, shape.length, index);
     if (run.code < 0) return run;
     prefetch_row(op.data.as<uint8_t>() + run.code * op.bits / 8, code_bytes);
@@ -146,11 +146,12 @@ void gather(const GatherOp& op, int threads) {
     return run;
   };
   const auto finish = [&](int64_t index, const Run& run) {
-    void* out = (op.output + index * out_bytes).as<void>();
+    auto* out = (op.output + index * out_bytes).as<uint8_t>();
+    // Between so many random reads, the hardware does not read the output ahead.
+    prefetch_row(out + std::min(kRunsAhead, runs - 1 - index) * out_bytes, out_bytes);
     if (run.code >= 0) return write(op, shape, run, out);
     memset(out, 0, out_bytes);
   };
-  const int64_t runs = op.outer * op.count * (op.inner / shape.length);
   parallel_ranges(threads, runs, kGrainElements / shape.length,
                   [&](int64_t begin, int64_t end) { read_ahead(begin, end, start, finish); });
 }

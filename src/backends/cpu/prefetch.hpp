@@ -35,16 +35,21 @@ inline void prefetch_row(const void* first, int64_t bytes) {
 }
 
 /// Calls finish(i, start(i)) for each i, with the starts some way ahead. A random row is a miss in
-/// every cache and in the TLB, so many have to be on their way at any time.
+/// every cache and in the TLB, so many have to be on their way at any time. The starts come in
+/// batches: a prefetch waits for its page's translation, and only those that are close together in
+/// the program wait at the same time.
 template <class Start, class Finish>
 void read_ahead(int64_t begin, int64_t end, const Start& start, const Finish& finish) {
-  constexpr int64_t kAhead = 16;
-  std::array<decltype(start(begin)), kAhead> started;
-  for (int64_t i = begin; i < std::min(begin + kAhead, end); ++i) started[i % kAhead] = start(i);
-  for (int64_t i = begin; i < end; ++i) {
-    const auto current = started[i % kAhead];
-    if (i + kAhead < end) started[i % kAhead] = start(i + kAhead);
-    finish(i, current);
+  constexpr int64_t kBatch = 16;
+  std::array<decltype(start(begin)), 2 * kBatch> started;
+  for (int64_t first = begin - kBatch; first < end; first += kBatch) {
+    const int64_t next = first + kBatch;
+    for (int64_t i = next; i < std::min(next + kBatch, end); ++i) {
+      started[i % started.size()] = start(i);
+    }
+    for (int64_t i = std::max(first, begin); i < std::min(next, end); ++i) {
+      finish(i, started[i % started.size()]);
+    }
   }
 }
 
