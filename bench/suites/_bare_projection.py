@@ -12,6 +12,7 @@ import flash_engram as fe
 from bench.layers import Family
 
 PYTORCH = "projection alone, PyTorch"
+PYTORCH_FLOAT32 = "projection alone, PyTorch in float32"
 ONEDNN = "projection alone, oneDNN"
 ONEDNN_FLOAT32 = "projection alone, oneDNN in float32"
 
@@ -29,6 +30,13 @@ def _onednn() -> Any:
     return library
 
 
+def pytorch_dtype() -> str:
+    """Its faster type for products. Where it has no bfloat16 kernels, that type is far slower."""
+    import torch
+
+    return "bfloat16" if torch.ops.mkldnn._is_mkldnn_bf16_supported() else "float32"
+
+
 def normal(rows: int, columns: int) -> Any:
     """In bfloat16. A few rows, repeated: drawing every number would take seconds."""
     import torch
@@ -41,13 +49,18 @@ def normal(rows: int, columns: int) -> Any:
 def bare_projections(
     family: Family, tokens: int, threads: int
 ) -> Iterator[dict[str, Callable[[], object]]]:
-    """Calls by name. Where oneDNN has no bfloat16 kernel, it runs in float32."""
+    """Calls by name. Where a library has no bfloat16 kernel, it runs in float32."""
     import torch
 
     outputs, inputs = family.projection
     x, weights = normal(tokens, inputs), normal(outputs, inputs)
     y = torch.empty(tokens, outputs, dtype=torch.bfloat16)
-    calls: dict[str, Callable[[], object]] = {PYTORCH: partial(torch.mm, x, weights.T, out=y)}
+    calls: dict[str, Callable[[], object]] = {}
+    # For a few tokens, half the bytes outweigh even a plain loop.
+    if pytorch_dtype() == "bfloat16" or tokens <= 8:
+        calls[PYTORCH] = partial(torch.mm, x, weights.T, out=y)
+    if pytorch_dtype() == "float32":
+        calls[PYTORCH_FLOAT32] = partial(torch.mm, x.float(), weights.float().T, out=y.float())
     onednn, handle = _onednn(), None
     for name, dtype in ((ONEDNN, torch.bfloat16), (ONEDNN_FLOAT32, torch.float32)):
         if onednn and not handle:

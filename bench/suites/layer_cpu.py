@@ -18,7 +18,7 @@ from bench import (
     time_calls,
 )
 from bench.layers import FAMILIES, QWEN, Case, Family, cases
-from bench.suites._bare_projection import bare_projections, normal
+from bench.suites._bare_projection import bare_projections, normal, pytorch_dtype
 from bench.suites._qwen_peers import OnnxLayer, QwenWeights, transformers_layer
 
 FP8 = "FlashEngram, FP8 projection"
@@ -30,18 +30,10 @@ SCALING_CASES = ("decode 1", "decode 64", "prefill 2048")
 # Beyond this the peers' intermediate arrays take tens of GB.
 MOST_PEER_TOKENS = 8192
 
-# A contender is left out of a case in which one of its calls would take longer. Without bfloat16
-# instructions, PyTorch's product would take minutes.
+# A contender is left out of a case in which one of its calls would take longer.
 LONGEST_CALL_US = 5e6
 
 Calls = dict[str, Callable[[], object]]
-
-
-def transformers_dtype() -> str:
-    """Its faster type. Where PyTorch has no bfloat16 kernels, that type is far slower."""
-    import torch
-
-    return "bfloat16" if torch.ops.mkldnn._is_mkldnn_bf16_supported() else "float32"
 
 
 def dense_batches(case: Case, ids: Any, hidden: Any) -> list[tuple[Any, Any]]:
@@ -90,8 +82,8 @@ class Contenders:
     def _transformers(self) -> dict[str, Callable[[Any, Any], Any]]:
         import torch
 
-        eager = transformers_layer(self._weights, transformers_dtype())
-        name = f"transformers, {transformers_dtype()}"
+        eager = transformers_layer(self._weights, pytorch_dtype())
+        name = f"transformers, {pytorch_dtype()}"
         if not self.settings.compile:
             return {name: eager}
         return {name: eager, f"{name}, compiled": torch.compile(eager, dynamic=False)}
@@ -111,7 +103,7 @@ class Contenders:
         import torch
 
         torch.compiler.reset()  # past eight shapes it would quietly stop compiling
-        batches = dense_batches(case, ids, hidden.to(getattr(torch, transformers_dtype())))
+        batches = dense_batches(case, ids, hidden.to(getattr(torch, pytorch_dtype())))
         calls: Calls = {}
         for name, layer in self._transformers.items():
             if self.affords(name, case):
