@@ -24,7 +24,7 @@ constexpr int64_t kGrainElements = 16384;
 // memory; a streaming one does not, but leaves nothing in the cache.
 constexpr int64_t kCachedBytes = 32 << 20;
 
-constexpr int64_t kAheadBytes = 2048;
+constexpr int64_t kAheadLines = 32;
 
 /// One row of an output: value * factor, times the weights if there are any.
 template <class T>
@@ -102,8 +102,8 @@ HWY_FLATTEN void gate_rows(const GateOp& op, int64_t begin, int64_t end) {
       if (kStreaming && i % OutputRow<T>::kLine == 0) {
         output.stream();
         normed.stream();
-        prefetch_line(key + i + kAheadBytes / sizeof(T));
-        prefetch_line(query + i + kAheadBytes / sizeof(T));
+        prefetch_line(key + i + kAheadLines * OutputRow<T>::kLine);
+        prefetch_line(query + i + kAheadLines * OutputRow<T>::kLine);
         prefetch_line(value + i);
       }
       return load_floats<T>(key_scale, i, count) * load_floats<T>(query_scale, i, count);
