@@ -2,8 +2,6 @@
 // the next one's sums.
 #include <hwy/cache_control.h>
 
-#include <array>
-
 #include "backends/cpu/operators.hpp"
 #include "backends/cpu/targets.hpp"
 #include "core/threads.hpp"
@@ -51,8 +49,8 @@ class OutputRow {
   /// in parts with other work in between takes five times as long.
   HWY_INLINE bool stream() {
     if (next_ == end_) return false;
-    std::array<Floats, kLine / kLanes> line;
-    for (int64_t v = 0; v < std::ssize(line); ++v) line[v] = compute(next_ + v * kLanes, Whole{});
+    Floats line[kLine / kLanes];
+    for (int64_t v = 0; v < kLine / kLanes; ++v) line[v] = compute(next_ + v * kLanes, Whole{});
     for (const Floats& vector : line) {
       hn::Stream(to_lanes<T>(vector), kLanesOf<LaneOf<T>>,
                  reinterpret_cast<LaneOf<T>*>(out_ + next_));
