@@ -59,13 +59,14 @@ def test_pinned_host_ids_may_change_once_the_call_returns(layer, model, rng):
 
 
 @pytest.mark.parametrize("table", ["device", "disk"])
-def test_a_slot_written_in_the_buffer_after_a_prefetch(load, model, rng, table):
+@pytest.mark.parametrize("length", [6, 12])
+def test_a_slot_written_in_the_buffer_after_a_prefetch(load, model, rng, table, length):
     import torch
 
     layer, put = load("cuda", table=table), Place("cuda", resident=True).put
     memory = torch.zeros((2, layer.state_bytes()), dtype=torch.uint8, device="cuda")
     state = layer.new_state(buffer=memory)
-    ids, hidden = model.inputs(rng, (2, 12))
+    ids, hidden = model.inputs(rng, (2, length))
     first = to_numpy(layer(put(ids[:, :5]), put(hidden[:, :5]), state=state))
     pending = layer.prefetch(put(ids[:, 5:]), state=state)
     torch.cuda.synchronize()

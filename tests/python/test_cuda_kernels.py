@@ -27,7 +27,7 @@ pytestmark = pytest.mark.devices("cuda")
 
 GPU = Place("cuda", resident=True)
 FP8 = "float8_e4m3fn"
-TOKEN_COUNTS = (1, 7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 130, 256, 257, 700)
+TOKEN_COUNTS = (1, 7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 130, 256, 257, 800)
 
 
 def load(folder, model, dtype, **options):
@@ -36,16 +36,19 @@ def load(folder, model, dtype, **options):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("shape", "tokens", "misalign"),
+    ("shape", "tokens", "misalign", "empty"),
     [
-        ({"width": 40}, 14_000, 0),
-        ({"width": 40, "order": 2, "streams": 3}, 14_000, 3),
-        ({"width": 2560}, 1400, 0),
+        pytest.param({"width": 40}, 14_000, 0, 0, id="narrow"),
+        pytest.param({"width": 40, "order": 2, "streams": 3}, 14_000, 3, 0, id="unaligned-slots"),
+        pytest.param({"width": 2560}, 700, 0, 0, id="real-width"),
+        # With as many sequences as tokens, the call is launched as one that decodes.
+        pytest.param({"width": 40}, 14_000, 0, 14_100, id="narrow-padded"),
+        pytest.param({"width": 8, "order": 5, "conv_kernel": 3}, 90, 0, 200, id="short-padded"),
+        pytest.param({"width": 2560, "streams": 3}, 150, 0, 250, id="real-width-padded"),
     ],
-    ids=["narrow", "unaligned-slots", "real-width"],
 )
 def test_long_mixed_batch_in_place_and_what_follows_it(
-    tmp_path, rng, shape, tokens, misalign, dtype
+    tmp_path, rng, shape, tokens, misalign, empty, dtype
 ):
     import torch
 
@@ -62,10 +65,14 @@ def test_long_mixed_batch_in_place_and_what_follows_it(
     mask = rng.random(offsets[-1]) > 0.05
     out, slots = np.zeros_like(hidden), np.array([4, 0, 2, 1, 3])
 
+    def pad(array, value):
+        return np.pad(array, (0, empty), constant_values=value)
+
     def feed(firsts, lengths, slots, filler=0, **keywords):
         at = np.concatenate([np.arange(n) + a for a, n in zip(firsts, lengths, strict=True)])
         padded = np.concatenate([at, np.zeros(filler, int)])
-        given = {"cu_seqlens": np.cumsum([0, *lengths]), "slots": slots, "mask": mask[padded]}
+        given = {"cu_seqlens": np.cumsum([0, *pad(lengths, 0)]), "slots": pad(slots, -1)}
+        given["mask"] = mask[padded]
         x = GPU.put(hidden[padded])
         layer(GPU.put(ids[padded]), x, out=x, state=state, **GPU.put(given | keywords))
         out[at], passed = np.split(to_numpy(x), [len(at)])
@@ -73,7 +80,9 @@ def test_long_mixed_batch_in_place_and_what_follows_it(
 
     cuts, targets = np.array([middles[0] // 2, 0, 3, 2, 10]), np.array([5, 6, 7, 8, 9])
     feed(offsets[:-1], starts, slots)
-    feed(offsets[:-1] + starts, middles, slots, filler=70, snapshot=(targets, cuts))
+    feed(
+        offsets[:-1] + starts, middles, slots, filler=70, snapshot=(pad(targets, -1), pad(cuts, 0))
+    )
     feed(offsets[:-1] + starts + middles, ends, slots)
     assert_accurate(out, model, ids, hidden, mask=mask, cu_seqlens=offsets)
     whole = out.astype(np.float64)
@@ -82,6 +91,32 @@ def test_long_mixed_batch_in_place_and_what_follows_it(
     again = np.abs(out.astype(np.float64) - whole).max() / np.abs(whole).max()
     assert again < (1e-5 if dtype == "float32" else 2e-2)
     layer.check()
+
+
+@pytest.mark.parametrize("prefetched", [False, True], ids=["whole", "prefetched"])
+@pytest.mark.parametrize(
+    ("shape", "count", "dtype"),
+    [
+        ({"width": 2560}, 5, "float32"),
+        ({"width": 2560}, 70, "bfloat16"),
+        ({"width": 264, "streams": 5, "order": 2, "conv_kernel": 2}, 300, "float16"),
+        ({"width": 8, "streams": 1, "conv_kernel": 1}, 33, "float32"),
+    ],
+)
+def test_decoding_in_place_round_the_ring(tmp_path, rng, shape, count, dtype, prefetched):
+    """Each token replaces the oldest entry that its own convolution reads."""
+    model, steps = qwen_model(**shape), 12
+    layer = load(tmp_path, model, dtype)
+    ids, hidden = model.inputs(rng, (count, steps), dtype)
+    state, slots = layer.new_state(count), GPU.put(rng.permutation(count))
+    arrays = [(GPU.put(ids[:, [t]]), GPU.put(hidden[:, [t]])) for t in range(steps)]
+    for tokens, x in arrays:
+        if prefetched:
+            layer.apply(layer.prefetch(tokens, state=state, slots=slots), x, out=x)
+        else:
+            layer(tokens, x, out=x, state=state, slots=slots)
+    layer.check()
+    assert_accurate(np.concatenate([to_numpy(x) for _, x in arrays], 1), model, ids, hidden)
 
 
 def test_a_bad_token_stops_only_its_own_long_sequence(layer, model, rng):

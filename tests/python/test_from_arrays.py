@@ -58,6 +58,32 @@ def test_deepseeks_demo(device, rng):
     assert_runs(layer, model, rng)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("stored", ["float32", "float8_e4m3fn"])
+def test_biases_with_any_number_of_tokens(device, rng, stored, dtype):
+    """Backends choose their product by the weights' type and the tokens."""
+    qwen = qwen_model(width=256, row_width=32)
+
+    def exact(values):
+        return (values * 8).astype(ml_dtypes.float8_e4m3fn).astype(np.float64) / 8
+
+    bias = exact(rng.standard_normal(qwen.channels + qwen.width))
+    model = dataclasses.replace(
+        qwen,
+        key_weight=exact(qwen.key_weight),
+        value_weight=exact(qwen.value_weight),
+        key_bias=bias[: qwen.channels],
+        value_bias=bias[qwen.channels :],
+    )
+    arguments = arguments_of(model)
+    for name in ("key_projection", "value_projection") if stored != "float32" else ():
+        arguments[name] = fe.Quantized((arguments[name] * 8).astype(stored), scale=1 / 8)
+    layer = fe.Layer.from_arrays(**arguments, bias=bias, device=device, dtype=dtype)
+    for tokens in (3, 30, 130):
+        ids, hidden = model.inputs(rng, (1, tokens), dtype)
+        assert_accurate(layer(ids, hidden), model, ids, hidden)
+
+
 @pytest.mark.parametrize("name", ["bf16", "fp8", "mxfp8", "nvfp4", "affine3-32-float16", "Q5_1"])
 def test_a_table_in_any_format_and_place(place, rng, name):
     model = qwen_model(row_width=32)

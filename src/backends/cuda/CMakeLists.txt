@@ -2,6 +2,6 @@ engram_part(backends/cuda USES interface LINKS CUDA::cudart_static ${CMAKE_DL_LI
 target_compile_options(engram_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${ENGRAM_CUDA_FLAGS}>")
 target_compile_definitions(engram_cuda INTERFACE ENGRAM_WITH_CUDA)
 
-# Its instructions exist on Hopper alone, and it is launched nowhere else.
-set_source_files_properties(projection/widen_weights.cu PROPERTIES
+# Their instructions exist on Hopper alone, and they are launched nowhere else.
+set_source_files_properties(projection/stage_weights.cu projection/widen_weights.cu PROPERTIES
   COMPILE_OPTIONS "--generate-code=arch=compute_90a,code=sm_90a")

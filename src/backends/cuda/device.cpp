@@ -16,21 +16,8 @@ constexpr const char* kAfterFork =
 /// The runtime API cannot leave a thread without a device: going back to number 0 would create a
 /// context there, and take memory on a GPU that the caller never named.
 struct Driver {
-  decltype(&cuCtxGetCurrent) get_context = nullptr;
-  decltype(&cuCtxSetCurrent) set_context = nullptr;
-
-  Driver() {
-    find("cuCtxGetCurrent", get_context);
-    find("cuCtxSetCurrent", set_context);
-  }
-
-  template <class Function>
-  static void find(const char* name, Function*& function) {
-    constexpr unsigned kInterfaceVersion = 12000;
-    check(cudaGetDriverEntryPointByVersion(name, reinterpret_cast<void**>(&function),
-                                           kInterfaceVersion, cudaEnableDefault),
-          "opening the driver");
-  }
+  decltype(&cuCtxGetCurrent) get_context = ENGRAM_DRIVER(cuCtxGetCurrent);
+  decltype(&cuCtxSetCurrent) set_context = ENGRAM_DRIVER(cuCtxSetCurrent);
 };
 
 const Driver& driver() {
@@ -80,6 +67,14 @@ void expect_usable(int index) {
 }
 
 }  // namespace
+
+void* find_in_driver(const char* name) {
+  constexpr unsigned kInterfaceVersion = 12000;
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &function, kInterfaceVersion, cudaEnableDefault),
+        "opening the driver");
+  return function;
+}
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;

@@ -97,6 +97,10 @@ class Device final : public Backend {
   Stream stream_;  // without a handle
 };
 
+/// The library does not link the driver, so that it loads without one.
+void* find_in_driver(const char* name);
+#define ENGRAM_DRIVER(function) reinterpret_cast<decltype(&(function))>(find_in_driver(#function))
+
 /// Drops what graphs that no longer exist were keeping alive.
 void release_ended_graphs();
 

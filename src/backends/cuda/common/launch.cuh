@@ -27,10 +27,31 @@ __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/// Likewise, for a multiple of 16 bytes at such an address. Before Hopper it does nothing.
+__device__ __forceinline__ void prefetch_bytes(const void* start, int32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+#endif
+}
+
+template <class T>
+__device__ __forceinline__ T read_past_l1(const T* from) {
+  static_assert(alignof(T) == sizeof(uint4));
+  uint4 pieces[sizeof(T) / sizeof(uint4)];
+#pragma unroll
+  for (unsigned i = 0; i < sizeof(T) / sizeof(uint4); ++i) {
+    pieces[i] = __ldcg(reinterpret_cast<const uint4*>(from) + i);
+  }
+  return load<T>(pieces);
+}
+
 struct Grid {
   dim3 blocks;
   dim3 threads;
   int shared_bytes = 0;
+  // A multiprocessor divides its memory between L1 and shared memory only while it is idle. With
+  // this, a later kernel that needs nearly all of it can start beside this one.
+  bool leaves_shared = false;
 };
 
 template <class Args>
@@ -41,10 +62,13 @@ void launch(void (*kernel)(Args), const Grid& grid, const Stream& stream, const 
                                stream.shared_bytes),
           "giving a kernel its shared memory");
   }
-  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute wishes[] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
+                                  {cudaLaunchAttributePreferredSharedMemoryCarveout}};
+  wishes[0].val.programmaticStreamSerializationAllowed = 1;
+  wishes[1].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+  const unsigned count = stream.overlaps ? 1 + grid.leaves_shared : 0;
   const cudaLaunchConfig_t config{grid.blocks,   grid.threads, size_t(grid.shared_bytes),
-                                  stream.handle, &overlap,     stream.overlaps ? 1U : 0U};
+                                  stream.handle, wishes,       count};
   check(cudaLaunchKernelEx(&config, kernel, args), "launching a kernel");
 }
 

@@ -123,8 +123,7 @@ __device__ __forceinline__ void write_eight(T* to, const Floats<8>& x) {
   for (int i = 0; i < 8; i += Pack<T>::kSize) Pack<T>::of(x.at + i).write(to + i);
 }
 
-/// In place of store_float, which writes by bytes: CUDA 13.0's assembler turns the store of a
-/// freshly rounded 16-bit number's low byte into a conversion to an integer.
+/// store_float() for kernels, whose arrays are aligned.
 __device__ __forceinline__ void write_float(DType dtype, void* array, int64_t i, float x) {
   switch (dtype) {
     case DType::kBf16: static_cast<Bf16*>(array)[i] = from_float<Bf16>(x); break;

@@ -10,13 +10,14 @@ namespace engram::cuda {
 /// in front of each of its loads, and cost it much of what they save.
 constexpr int kWarmingNanoseconds = 3500;
 
-/// The start of each row of the weights, for the fetch to bring into L2 ahead of a kernel that
-/// cannot start early. Addresses and sizes are multiples of 16.
+/// The start of each row of the weights, for the fetch to bring into L2 before the projection has
+/// started. Addresses and sizes are multiples of 16.
 struct Warming {
   const uint8_t* data = nullptr;
   int64_t stride = 0;
   int32_t rows = 0;
   int32_t bytes = 0;
+  int32_t nanoseconds = 0;  // from the first row to the last
 };
 
 }  // namespace engram::cuda

@@ -80,6 +80,8 @@ __device__ __forceinline__ void check_sequences(const CheckArgs& args, int block
   touches.settle();
   const Sequence span = sequence_span(batch, first + threadIdx.x);
   bool fails = whole_call_fails(args);
+  touches.add_entries(batch, first + threadIdx.x);  // as in the fetch, L1 may be empty again
+  touches.settle();
   if (!fails && batch.sequences > 0) {
     fails |= report(args.fault, check_sequence(batch, args.hash, span));
     fails |= has_bad_token(args, first);

@@ -94,7 +94,7 @@ struct Columns {
     if (is_overwritten(layout, position, plan.length)) {
       return row_of(args.saved, plan.token - back + args.history);
     }
-    return entry_of(plan.slot, plan.index - back + (plan.index < back ? layout.length : 0));
+    return entry_of(plan.slot, ring_index(layout, plan.index, back));
   }
 
   /// Each lane finds one tap's source for the warp. Returns the values of the group's newest tap.
@@ -182,10 +182,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocksEach)
   // The fetch wrote the tokens' plans long ago, but the sweep's list is new.
   const bool listed = args.tile > 0;
   const TokenPlan* plans = listed ? args.left : args.tokens;
-  static_assert(sizeof(TokenPlan) == 2 * sizeof(uint4));
-  const auto* halves = reinterpret_cast<const uint4*>(args.tokens + blockIdx.y);
-  const uint4 early[] = {__ldcg(halves), __ldcg(halves + 1)};
-  TokenPlan plan = load<TokenPlan>(early);
+  TokenPlan plan = read_past_l1(args.tokens + blockIdx.y);
   await_previous();
   if (listed) plan = plans[blockIdx.y];
   const int32_t count = listed ? *args.left_count : args.batch.tokens;

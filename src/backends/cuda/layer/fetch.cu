@@ -38,6 +38,7 @@ __device__ TokenPlan plan_token(const Batch& batch, const Sequence& s, int64_t t
   plan.sequence = s.index;
   plan.position = token - s.begin;
   plan.length = s.length();
+  plan.masked = is_masked(batch, token);
   if (!batch.state) return plan;
   const SlotLayout& layout = batch.state.layout;
   plan.slot = batch.state.slot(s.slot);
@@ -78,15 +79,24 @@ __device__ __forceinline__ void find_rows(const Args& args, int64_t first, int c
   const bool plans = !finds && args.tokens != nullptr && head == 0;
   int64_t id = kNoRow;
   if (hashes || plans) {
+    const auto touch_hash = [&](Touches& touches) {
+      touches.add(hash.multipliers);
+      touches.add(&hash.heads[head].size);
+      touches.add(&hash.heads[head].offset);
+      touches.add(batch.ids, token);
+      touches.add(batch.mask, token);
+    };
     Touches touches;
-    touches.add(hash.multipliers);
-    touches.add(&hash.heads[head].size);
-    touches.add(&hash.heads[head].offset);
+    touch_hash(touches);
     touches.add_entries(batch, token);
     touches.settle();
+    touch_hash(touches);  // the projection starts about now, which empties L1
     const Sequence s = find_sequence(batch, token);
+    touches.settle();
     if (hashes && s.live) id = row_id_of(batch, hash, s, token, head);
     if (plans) args.tokens[token] = plan_token(batch, s, token);
+    for (int c = 0; plans && c < args.streams; ++c)
+      args.marks[int64_t{token} * args.streams + c] = 0;
     if (plans && s.live && token == s.begin) args.check.sequences[s.index].sequence = s;
   }
   if (finds) rows[row] = place_of_row(args, i, id);
@@ -108,9 +118,8 @@ __device__ __forceinline__ void write_piece(const Args& args, int64_t piece, con
   }
 }
 
-template <class Traits>
+template <class Traits, int kInFlight>
 __device__ void copy_by_eight(const Args& args, const int64_t* rows, int64_t first, int count) {
-  constexpr int kInFlight = Eight<Traits>::kInFlight;
   const RowFormat& format = args.table.format;
   const unsigned row_pieces = format.width / 8;
   const unsigned pieces = count * row_pieces;
@@ -149,13 +158,10 @@ __device__ void copy_by_one(const Args& args, const int64_t* rows, int64_t first
 }
 
 __device__ __forceinline__ void warm_weights(const Args& args) {
-#if __CUDA_ARCH__ >= 900
   const int32_t row = (blockIdx.x - args.first_warmer) * kThreads + threadIdx.x;
   if (row >= args.warming.rows) return;
   __nanosleep((row - row % kWarp) * args.warm_delay);  // one time for a whole warp
-  const uint8_t* start = args.warming.data + row * args.warming.stride;
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(args.warming.bytes));
-#endif
+  prefetch_bytes(args.warming.data + row * args.warming.stride, args.warming.bytes);
 }
 
 template <class Traits>
@@ -173,8 +179,11 @@ __global__ void __launch_bounds__(kThreads, kFetchBlocksEach)
   find_rows(args, first, count, rows);
   if (args.out == nullptr) return;
   __syncthreads();
-  if (args.by_eight) {
-    copy_by_eight<Traits>(args, rows, first, count);
+  constexpr int kInFlight = Eight<Traits>::kInFlight;
+  if (kInFlight > 1 && args.by_eight && count * args.table.format.width <= 8 * kThreads) {
+    copy_by_eight<Traits, 1>(args, rows, first, count);
+  } else if (args.by_eight) {
+    copy_by_eight<Traits, kInFlight>(args, rows, first, count);
   } else {
     copy_by_one<Traits>(args, rows, first, count);
   }
@@ -189,13 +198,13 @@ void fetch(const FetchArgs& args, const Stream& stream) {
                                kFewestRows, kMostRows);
   const unsigned first_warmer = check_blocks + ceil_div(args.count, block_rows);
   const unsigned blocks = first_warmer + ceil_div(args.warming.rows, kThreads);
-  const float warm_delay = float(kWarmingNanoseconds) / std::max(args.warming.rows, 1);
+  const float warm_delay = float(args.warming.nanoseconds) / std::max(args.warming.rows, 1);
   with_row_traits(table.format.encoding, [&]<class Traits>(Traits) {
     const bool by_eight =
         table.rows > 0 && all_aligned(8, table.format.width, table.format.group) &&
         all_aligned(Eight<Traits>::kAlignment, table.planes[kCodes], table.strides[kCodes]) &&
         all_aligned(16, args.out);
-    launch(fetch_kernel<Traits>, {blocks, kThreads}, stream,
+    launch(fetch_kernel<Traits>, {blocks, kThreads, 0, args.before_rings}, stream,
            Args{args, check_blocks, block_rows, first_warmer, warm_delay, by_eight});
   });
 }

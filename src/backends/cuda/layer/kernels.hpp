@@ -2,7 +2,11 @@
 //
 //   fetch       checks the batch, plans each token, and hashes, fetches and dequantizes its rows
 //   projection  see projection.hpp
-//   gate        moves the slots' tokens on, and for few tokens sums up every gate
+//   step        while decoding: all the rest
+//
+// For longer sequences, and for shapes that step() does not take, the rest is:
+//
+//   gate        moves the slots' tokens on, and without a sweep sums up every gate
 //   sweep       for many tokens: every gate, and in the same read nearly all of the output
 //   convolve    the rest of the output, and the slots' new values
 //
@@ -17,7 +21,7 @@
 namespace engram::cuda {
 
 /// Three writers fill it in, side by side or one after the other.
-struct SequencePlan {
+struct alignas(16) SequencePlan {
   Sequence sequence;  // by the fetch, for a live sequence only
   uint32_t stamp;     // by stamp_slots, for a prefetch only
   bool sound;         // by the checks: it is live, and nothing is wrong with it
@@ -34,7 +38,10 @@ struct alignas(16) TokenPlan {
   int32_t index;   // in the slot's rings
   bool has_history;
   bool in_snapshot;  // among the last tokens before its sequence's snapshot
+  bool masked;
 };
+
+using Mark = uint64_t;  // see step/marks.cuh
 
 struct CheckArgs {
   Batch batch;
@@ -56,6 +63,8 @@ struct TableArgs {
 struct FetchArgs {
   CheckArgs check;    // its batch is empty for a lookup
   TokenPlan* tokens;  // [batch.tokens], optional
+  Mark* marks;        // [batch.tokens, streams], with the plans
+  int32_t streams;
   TableArgs table;
   int64_t count;       // of rows
   int32_t heads;       // rows for each token
@@ -65,6 +74,7 @@ struct FetchArgs {
   void* out;           // [count, width]; null to leave the table unread
   DType dtype;         // of out; kE4M3 for an FP8 matrix product
   Warming warming;
+  bool before_rings;  // the projection takes nearly all shared memory, and starts beside this
 };
 
 void fetch(const FetchArgs& args, const Stream& stream);
@@ -99,8 +109,10 @@ struct TailArgs {
   float* out_gates;               // [tokens, streams], optional
   Fault* fault;
   bool stamped;  // the call was prefetched, so its slots may have been written since
+  bool early;    // the launch before is a projection that awaited the fetch; see launch.cuh
 
   int32_t* runs;          // [sequences]: the last word on whether each passes through
+  Mark* marks;            // [tokens, streams]
   Gate* gates;            // [tokens, streams]
   uint8_t* saved_values;  // [tokens, width]: history that this call overwrites; see slots.cuh
   float* saved_scales;    // [tokens, streams], likewise
@@ -111,6 +123,9 @@ struct TailArgs {
   /// Whether every row starts at a multiple of 16 bytes.
   bool is_wide() const { return all_aligned(16, hidden, out, bytes_of(dtype, width)); }
 
+  /// Whole warps, with 16 bytes of a row for each thread.
+  int row_threads() const { return round_up(bytes_of(dtype, width) / 16, 32); }
+
   /// Whether the sweep writes a running token's output: its block has the history's gates.
   ENGRAM_HD bool is_swept(const TokenPlan& plan) const {
     return tile > 0 && plan.position >= history && plan.token % tile >= history;
@@ -120,6 +135,9 @@ struct TailArgs {
 /// TailArgs::tile for a call.
 int32_t sweep_tile(const TailArgs& args, const Stream& stream);
 
+bool can_step(const TailArgs& args);
+
+void step(const TailArgs& args, const Stream& stream);
 void gate(const TailArgs& args, const Stream& stream);
 void sweep(const TailArgs& args, const Stream& stream);
 void convolve(const TailArgs& args, const Stream& stream);

@@ -34,6 +34,7 @@ int64_t CudaPass::lay_out(uintptr_t base, int64_t tokens, int64_t sequences, Arr
   place(arrays.sequences, sequences * sizeof(SequencePlan));
   place(arrays.runs, bytes_of(DType::kI32, sequences));
   place(arrays.tokens, tokens * sizeof(TokenPlan));
+  place(arrays.marks, gates * sizeof(Mark));
   place(arrays.gates, bytes_of(DType::kF32, 2 * gates));
   place(arrays.saved_scales, bytes_of(DType::kF32, gates));
   place(arrays.left_count, bytes_of(DType::kI32));
@@ -94,11 +95,27 @@ void CudaPass::note_slots(const Batch& batch, Queue queue) {
 }
 
 void CudaPass::project(const Batch& batch, const RowSource& source, Queue queue) {
+  fetch_and_project(batch, source, queue);
+}
+
+void CudaPass::finish(const Batch& batch, const Activations& activations, Queue queue) {
+  run_tail(batch, activations, false, queue);
+}
+
+void CudaPass::forward(const Batch& batch, const RowSource& source, const Activations& activations,
+                       Queue queue) {
+  stamped_ = false;
+  run_tail(batch, activations, fetch_and_project(batch, source, queue), queue);
+}
+
+bool CudaPass::fetch_and_project(const Batch& batch, const RowSource& source, Queue queue) {
   const Device::Scope scope(device_, queue);
   reserve(batch.tokens, batch.sequences, queue);
   const Projection& projection = weights_.projection;
   FetchArgs args = fetch_args(batch, source.request);
   args.tokens = arrays_.tokens;
+  args.marks = arrays_.marks;
+  args.streams = shape_.streams;
   ProjectionInput input{arrays_.rows, batch.tokens, dtype_};
   if (source.rows) {
     args.count = batch.tokens;
@@ -118,18 +135,15 @@ void CudaPass::project(const Batch& batch, const RowSource& source, Queue queue)
       input.scale = std::exchange(args.table.format.scale, 1.0F);
     }
   }
-  if (scope.stream().overlaps) args.warming = projection.warming(batch.tokens);
+  if (scope.stream().overlaps) args.warming = projection.warming(input);
+  args.before_rings = projection.has_rings(input);
   fetch(args, scope.stream());
-  projection.run(input, arrays_.projected, arrays_.projection_scratch, plans_, scope.stream());
+  return projection.run(input, arrays_.projected, arrays_.projection_scratch, plans_,
+                        scope.stream());
 }
 
-void CudaPass::forward(const Batch& batch, const RowSource& source, const Activations& activations,
-                       Queue queue) {
-  stamped_ = false;
-  Pass::forward(batch, source, activations, queue);
-}
-
-void CudaPass::finish(const Batch& batch, const Activations& activations, Queue queue) {
+void CudaPass::run_tail(const Batch& batch, const Activations& activations, bool early,
+                        Queue queue) {
   const Device::Scope scope(device_, queue);
   TailArgs args{.batch = batch,
                 .hash = weights_.hash,
@@ -151,12 +165,16 @@ void CudaPass::finish(const Batch& batch, const Activations& activations, Queue 
                 .out_gates = activations.gates.as<float>(),
                 .fault = static_cast<Fault*>(weights_.fault.get()),
                 .stamped = stamped_ && batch.state,
+                .early = early,
                 .runs = arrays_.runs,
+                .marks = arrays_.marks,
                 .gates = arrays_.gates,
                 .saved_values = arrays_.rows,
                 .saved_scales = arrays_.saved_scales,
                 .left_count = arrays_.left_count,
                 .left = arrays_.left};
+  // Only the device knows the lengths. These counts nearly always mean one token each.
+  if (batch.tokens <= batch.sequences && can_step(args)) return step(args, scope.stream());
   args.tile = sweep_tile(args, scope.stream());
   gate(args, scope.stream());
   if (args.tile > 0) sweep(args, scope.stream());

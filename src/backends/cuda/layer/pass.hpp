@@ -43,6 +43,7 @@ class CudaPass final : public Pass {
     SequencePlan* sequences;
     int32_t* runs;
     TokenPlan* tokens;
+    Mark* marks;
     Gate* gates;
     float* saved_scales;
     int32_t* left_count;
@@ -54,6 +55,9 @@ class CudaPass final : public Pass {
 
   /// Returns the bytes that the arrays take from `base`.
   int64_t lay_out(uintptr_t base, int64_t tokens, int64_t sequences, Arrays& arrays) const;
+  /// Returns what Projection::run() does.
+  bool fetch_and_project(const Batch& batch, const RowSource& source, Queue queue);
+  void run_tail(const Batch& batch, const Activations& activations, bool early, Queue queue);
   FetchArgs fetch_args(const Batch& batch, const RowRequest& request) const;
   EditArgs edit_args(const SlotEdit& edit) const;
 

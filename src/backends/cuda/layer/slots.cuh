@@ -12,6 +12,12 @@
 
 namespace engram::cuda {
 
+/// The entry `back` places before another, for at most a ring's length.
+__device__ __forceinline__ int32_t ring_index(const SlotLayout& layout, int32_t index,
+                                              int32_t back) {
+  return index - back + (index < back ? layout.length : 0);
+}
+
 /// Whether a call of `length` tokens overwrites the entry at a negative position.
 __device__ __forceinline__ bool is_overwritten(const SlotLayout& layout, int32_t position,
                                                int32_t length) {
@@ -52,10 +58,7 @@ __device__ __forceinline__ void save_history(const TailArgs& args, int64_t b, in
   const Sequence& s = plan.sequence;
   if (!plan.sound || s.history == nullptr) return;
   const SlotLayout& layout = args.batch.state.layout;
-  const auto index_of = [&](int32_t p) {
-    const int32_t index = static_cast<int32_t>(s.header.head) + p;
-    return index < 0 ? index + layout.length : index;
-  };
+  const auto index_of = [&](int32_t p) { return ring_index(layout, s.header.head, -p); };
   for (int32_t p = first - args.history; p < 0 && p + args.history < s.length(); p += step) {
     // The token that reaches back to p also reads every dilation-th entry after it.
     for (int32_t read = p; read < 0; read += args.dilation) {
@@ -75,61 +78,91 @@ __device__ __forceinline__ void save_history(const TailArgs& args, int64_t b, in
   }
 }
 
-/// Whether the slot still holds what the rows were chosen under.
-__device__ __forceinline__ bool is_unchanged(const TailArgs& args, const SequencePlan& plan) {
+/// Like slot_stamp(), of the slot's bytes alone and without a division.
+__device__ __forceinline__ uint32_t stamp_of(const Batch& batch, const HashParams& hash,
+                                             const uint8_t* slot, uint32_t head) {
+  __builtin_assume(__isGlobal(slot));
+  const auto stored = load<SlotHeader>(slot);
+  uint32_t stamp = (stored.head * 65537 + stored.allowance) * 65599 + head;
+#pragma unroll 1
+  for (int32_t back = batch.past_ids ? 0 : hash.order - 1; back > 0; --back) {
+    stamp =
+        stamp * 0x9E3779B1 + SlotLayout::token(slot, ring_index(batch.state.layout, head, back));
+  }
+  return stamp;
+}
+
+/// Whether a slot with history still holds what it did at the prefetch, and so what the rows were
+/// chosen under. The fetch came in between, so its header is compared too.
+__device__ __forceinline__ bool is_unchanged(const TailArgs& args, const uint8_t* slot,
+                                             const SequencePlan& plan) {
+  const SlotHeader header = plan.sequence.header;
+  const auto allowance = load<uint32_t>(slot + offsetof(SlotHeader, allowance));
+  return (stamp_of(args.batch, args.hash, slot, header.head) == plan.stamp) &
+         (min(allowance, uint32_t(args.batch.state.layout.max_rollback)) == header.allowance);
+}
+
+/// By a warp: whether sequence b runs.
+__device__ __forceinline__ bool judge_sequence(const TailArgs& args, int64_t b,
+                                               const SequencePlan& plan) {
   const Sequence& s = plan.sequence;
-  if (s.history == nullptr) return true;
-  const SlotHeader header = args.batch.state.layout.header(s.history);
-  return (slot_stamp(args.batch, args.hash, s) == plan.stamp) & (header.head == s.header.head) &
-         (header.allowance == s.header.allowance);
+  if (!plan.sound || !args.stamped || s.history == nullptr) return plan.sound;
+  const int lane = threadIdx.x % kWarp;
+  Touches touches;
+  touches.add_slot(args.batch, s);
+  touches.add(args.batch.ids, max(s.end - 1 - lane, s.begin));
+  touches.settle();
+  const bool runs = __all_sync(kWholeWarp, is_unchanged(args, s.history, plan));
+  if (lane == 0 && !runs) report(args.fault, {FaultKind::kStaleSlot, b, s.slot});
+  return runs;
 }
 
 /// A warp gives `target` the header and tokens after `count` tokens of the sequence. A position has
 /// the same ring index before and after, so each lane reads only the entry that it writes.
-__device__ __forceinline__ void write_tokens(const TailArgs& args, const Sequence& s, int64_t count,
-                                             uint8_t* target) {
+template <class Entries>
+__device__ __forceinline__ void write_slot(const TailArgs& args, const Sequence& s, int32_t count,
+                                           uint8_t* target, const Entries& entries) {
   const SlotLayout& layout = args.batch.state.layout;
   const int lane = threadIdx.x % kWarp;
   if (count < layout.length && target != s.history) {
     copy_bytes(target, s.history, layout.bytes(), lane, kWarp);
     __syncwarp();
   }
+  const SlotHeader header = layout.advanced(s.header, count);
   // The history's tokens are in place already, unless the caller gave others.
-  const int64_t given = args.batch.past_ids ? 1 - args.hash.order : 0;
-  for (int64_t p = count - 1 - lane; p >= count - layout.length && p >= given; p -= kWarp) {
-    SlotLayout::set_token(target, layout.index(s.header.head, p),
-                          token_at(args.batch, args.hash, s, p));
+  const int32_t known = min(count + (args.batch.past_ids ? args.hash.order - 1 : 0), layout.length);
+#pragma unroll 1
+  for (int32_t first = 0; first == 0 || first < known; first += kWarp) {
+    const int32_t back = first + lane + 1;
+    const int64_t token = back <= known ? token_at(args.batch, args.hash, s, count - back) : 0;
+    if (first == 0) entries(target, count, header.head);
+    if (back <= known) SlotLayout::set_token(target, ring_index(layout, header.head, back), token);
   }
-  if (lane == 0) store(target, layout.advanced(s.header, count));
+  if (lane == 0) store(target, header);
+}
+
+/// By a warp, for each slot of a running sequence. entries(slot, count, new head) may write the new
+/// tokens' values and scales. It is called before a slot with history changes.
+template <class Entries>
+__device__ __forceinline__ void write_slots(const TailArgs& args, const Sequence& s,
+                                            const Entries& entries) {
+  // The snapshot comes first, while the slot is as it was.
+  const int64_t snapshot = snapshot_slot(args.batch, s);
+#pragma unroll 1
+  for (int own = snapshot < 0; own < 2; ++own) {
+    __syncwarp();
+    write_slot(args, s, own ? s.length() : args.batch.snapshot_offsets[s.index],
+               args.batch.state.slot(own ? s.slot : snapshot), entries);
+  }
 }
 
 /// One warp's work for sequence b: its verdict, and all of its slots but the new tokens' values and
 /// scales.
 __device__ __forceinline__ void open_slot(const TailArgs& args, int64_t b) {
   const SequencePlan plan = args.sequences[b];
-  const Sequence& s = plan.sequence;
-  const StateView& state = args.batch.state;
-  const int lane = threadIdx.x % kWarp;
-  bool runs = plan.sound;
-  if (runs && args.stamped) {
-    Touches touches;
-    touches.add_slot(args.batch, s);
-    touches.add(args.batch.ids, max(s.end - 1 - lane, s.begin));
-    touches.settle();
-    runs = __all_sync(kWholeWarp, is_unchanged(args, plan));
-    if (lane == 0 && !runs) report(args.fault, {FaultKind::kStaleSlot, b, s.slot});
-  }
-  if (lane == 0) args.runs[b] = runs;
-  if (!runs || !state) return;
-
-  // The snapshot comes first, while the slot is as it was.
-  const int64_t snapshot = snapshot_slot(args.batch, s);
-#pragma unroll 1
-  for (int own = snapshot < 0; own < 2; ++own) {
-    __syncwarp();
-    write_tokens(args, s, own ? s.length() : args.batch.snapshot_offsets[b],
-                 state.slot(own ? s.slot : snapshot));
-  }
+  const bool runs = judge_sequence(args, b, plan);
+  if (threadIdx.x % kWarp == 0) args.runs[b] = runs;
+  if (runs && args.batch.state) write_slots(args, plan.sequence, [](auto...) {});
 }
 
 }  // namespace engram::cuda

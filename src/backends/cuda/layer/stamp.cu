@@ -1,8 +1,6 @@
 // Notes what the slots hold at a prefetch. It runs on the caller's stream, where a later write to a
 // slot cannot overtake it as it can overtake the fetch.
-#include "backends/cuda/common/launch.cuh"
-#include "backends/cuda/layer/kernels.hpp"
-#include "backends/cuda/layer/touch_batch.cuh"
+#include "backends/cuda/layer/slots.cuh"
 
 namespace engram::cuda {
 namespace {
@@ -15,7 +13,8 @@ __global__ void stamp_kernel(const __grid_constant__ CheckArgs args) {
     touches.add_entries(batch, b);
     touches.settle();
     const Sequence s = with_history(batch, sequence_span(batch, b));
-    args.sequences[b].stamp = slot_stamp(batch, args.hash, s);
+    if (s.history == nullptr) return;
+    args.sequences[b].stamp = stamp_of(batch, args.hash, s.history, s.header.head);
   });
 }
 

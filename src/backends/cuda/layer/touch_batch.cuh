@@ -9,7 +9,11 @@ namespace engram::cuda {
 /// Real loads, since the prefetch instructions reach only L2.
 class Touches {
  public:
-  __device__ void add(const void* address) { bits_ ^= *static_cast<const uint8_t*>(address); }
+  __device__ void add(uint32_t loaded) { bits_ ^= loaded; }
+  __device__ void add(const void* address) {
+    __builtin_assume(__isGlobal(address));
+    add(*static_cast<const uint8_t*>(address));
+  }
 
   /// Entry i, if the array is there.
   __device__ void add(const IntArray& array, int32_t i) {
@@ -28,16 +32,20 @@ class Touches {
   }
 
   /// The header and the ring of tokens, which L1 holds in sectors of 32 bytes.
-  __device__ void add_slot(const Batch& batch, const Sequence& s) {
-    if (!s.live || !batch.state) return;
-    const int32_t last = SlotLayout::token_at(batch.state.layout.length) - 1;
+  __device__ void add_slot(const uint8_t* slot, const SlotLayout& layout) {
+    const int32_t last = SlotLayout::token_at(layout.length) - 1;
 #pragma unroll
-    for (int at = 0; at <= 64; at += 32) add(batch.state.slot(s.slot) + min(at, last));
+    for (int at = 0; at <= 64; at += 32) add(slot + min(at, last));
+  }
+
+  __device__ void add_slot(const Batch& batch, const Sequence& s) {
+    if (s.live && batch.state) add_slot(batch.state.slot(s.slot), batch.state.layout);
   }
 
   /// Waits for the loads. The harmless use of what they gave keeps the compiler from dropping them.
   __device__ void settle() const {
     if (bits_ == 0xA5) __nanosleep(0);
+    asm volatile("" ::: "memory");  // so that the same address can be touched again
   }
 
  private:
@@ -49,7 +57,7 @@ __device__ __forceinline__ Sequence with_history(const Batch& batch, const Seque
   Touches touches;
   touches.add_slot(batch, span);
   touches.settle();
-  return sequence_at(batch, span.index);
+  return with_header(batch, span);
 }
 
 }  // namespace engram::cuda

@@ -17,18 +17,32 @@ struct WeightMatrix {
   DType dtype;  // of the rows and the result too
 };
 
+struct ProjectionInput {
+  const void* rows;  // [tokens, inputs], aligned to 256 bytes
+  int64_t tokens;
+  DType dtype;      // the layer's, or kE4M3 if Projection::takes_fp8()
+  float scale = 1;  // of the product of kE4M3 rows
+};
+
+/// The most tokens that stage_weights takes; 0 if it cannot take the matrix on the current device.
+int most_staged_tokens(const WeightMatrix& weights);
+
+/// out: [tokens, outputs]. The weights have the dtype of the rows, and their scales are not read.
+void stage_weights(const WeightMatrix& weights, const ProjectionInput& input, void* out,
+                   const Stream& stream);
+
 /// The most tokens that stream_weights takes; 0 if it cannot take the matrix.
 int most_streamed_tokens(const WeightMatrix& weights);
 
-/// out: [tokens, outputs]; rows: [tokens, inputs], aligned to 16 bytes.
-void stream_weights(const WeightMatrix& weights, const void* rows, int tokens, void* out,
+/// out: [tokens, outputs]. The rows have the layer's dtype.
+void stream_weights(const WeightMatrix& weights, const ProjectionInput& input, void* out,
                     const Stream& stream);
 
 /// Whether widen_weights takes the matrix on the current device.
 bool can_widen_weights(const WeightMatrix& weights);
 
 /// Like stream_weights, for FP8 weights and more tokens.
-void widen_weights(const WeightMatrix& weights, const void* rows, int64_t tokens, void* out,
+void widen_weights(const WeightMatrix& weights, const ProjectionInput& input, void* out,
                    const Stream& stream);
 
 /// Dequantizes `count` rows of FP8 weights into `out`, [count, inputs].

@@ -6,10 +6,13 @@ namespace engram::cuda {
 namespace {
 
 // Where one way overtakes another, at the real shapes on an H100.
-constexpr int64_t kStreamedFp8Tokens = 8;  // before a product in FP8
-constexpr int64_t kWidenedTokens = 384;    // before panels
+constexpr int kStreamedFp8Tokens = 8;    // before widening, or a product in FP8
+constexpr int64_t kWidenedTokens = 768;  // before panels
 constexpr int64_t kWarmedTokens = 64;
 constexpr int64_t kWarmedBytes = 13 << 20;
+// The rings start a microsecond after the fetch. With more tokens, that has no time to spare.
+constexpr int64_t kBridgedTokens = 8;
+constexpr int64_t kBridgedBytes = 4 << 20;
 constexpr int64_t kPanelBytes = 64 << 20;
 
 }  // namespace
@@ -36,21 +39,42 @@ Projection::Projection(Device& device, const LayerSetup& setup) : handle_(open_m
              dtype};
   const Device::Scope scope(device);
   widens_ = can_widen_weights(matrix_);
+  staged_tokens_ = most_staged_tokens(matrix_);
 }
 
-bool Projection::is_streamed(int64_t tokens) const {
-  if (tokens > kStreamedFp8Tokens && multiplies_fp8_) return false;
-  return tokens <= most_streamed_tokens(matrix_);
+bool Projection::takes_fp8(int64_t tokens) const {
+  return multiplies_fp8_ && (staged_tokens_ > 0 || tokens > streamed_tokens(true));
 }
 
-bool Projection::is_widened(int64_t tokens) const { return widens_ && tokens <= kWidenedTokens; }
+int Projection::streamed_tokens(bool has_rival) const {
+  const int most = most_streamed_tokens(matrix_);
+  return has_rival ? std::min(most, kStreamedFp8Tokens) : most;
+}
 
-Warming Projection::warming(int64_t tokens) const {
-  const int64_t stride = bytes_of(scales_ ? DType::kE4M3 : matrix_.dtype, matrix_.inputs);
-  const int64_t bytes = std::min(stride, kWarmedBytes / matrix_.outputs) / 256 * 256;
-  if (is_streamed(tokens) || tokens > kWarmedTokens || stride % 16 != 0 || bytes == 0) return {};
-  return {static_cast<const uint8_t*>(matrix_.data), stride, static_cast<int32_t>(matrix_.outputs),
-          static_cast<int32_t>(bytes)};
+Projection::Way Projection::way_for(const ProjectionInput& input) const {
+  const bool in_fp8 = input.dtype == DType::kE4M3;
+  if (input.tokens <= staged_tokens_ && (in_fp8 || !scales_)) return Way::kStaged;
+  if (in_fp8) return Way::kLibrary;
+  if (input.tokens <= streamed_tokens(widens_)) return Way::kStreamed;
+  return widens_ && input.tokens <= kWidenedTokens ? Way::kWidened : Way::kLibrary;
+}
+
+bool Projection::has_rings(const ProjectionInput& input) const {
+  const Way way = way_for(input);
+  return way == Way::kStaged || way == Way::kWidened;
+}
+
+Warming Projection::warming(const ProjectionInput& input) const {
+  const auto first = [&](int64_t total, int32_t nanoseconds) -> Warming {
+    const int64_t stride = bytes_of(scales_ ? DType::kE4M3 : matrix_.dtype, matrix_.inputs);
+    const int64_t bytes = std::min(stride, total / matrix_.outputs) / 256 * 256;
+    if (stride % 16 != 0 || bytes == 0) return {};
+    return {static_cast<const uint8_t*>(matrix_.data), stride,
+            static_cast<int32_t>(matrix_.outputs), static_cast<int32_t>(bytes), nanoseconds};
+  };
+  if (has_rings(input) && input.tokens <= kBridgedTokens) return first(kBridgedBytes, 0);
+  if (way_for(input) != Way::kLibrary || input.tokens > kWarmedTokens) return {};
+  return first(kWarmedBytes, kWarmingNanoseconds);
 }
 
 /// Equal panels, whose places in the output and the bias stay aligned.
@@ -61,24 +85,31 @@ int64_t Projection::panel_rows() const {
 }
 
 int64_t Projection::scratch_bytes(int64_t tokens) const {
-  if (is_streamed(tokens)) return 0;
-  return kMatmulScratchBytes + (scales_ && !is_widened(tokens)
-                                    ? bytes_of(matrix_.dtype, panel_rows() * matrix_.inputs)
-                                    : 0);
+  // Which rows come is up to each call.
+  const bool plain = way_for({nullptr, tokens, matrix_.dtype}) == Way::kLibrary;
+  const bool fp8 = takes_fp8(tokens) && way_for({nullptr, tokens, DType::kE4M3}) == Way::kLibrary;
+  const int64_t panel = scales_ ? bytes_of(matrix_.dtype, panel_rows() * matrix_.inputs) : 0;
+  return (plain || fp8 ? kMatmulScratchBytes : 0) + (plain ? panel : 0);
 }
 
-void Projection::run(const ProjectionInput& input, uint8_t* out, uint8_t* scratch,
-                     MatmulPlans& plans, const Stream& stream) const {
-  if (is_streamed(input.tokens)) {
-    return stream_weights(matrix_, input.rows, static_cast<int>(input.tokens), out, stream);
+bool Projection::run(ProjectionInput input, uint8_t* out, uint8_t* scratch, MatmulPlans& plans,
+                     const Stream& stream) const {
+  if (input.dtype == DType::kE4M3) input.scale *= tensor_scale_;
+  const Way way = way_for(input);
+  switch (way) {
+    case Way::kStaged: stage_weights(matrix_, input, out, stream); break;
+    case Way::kStreamed: stream_weights(matrix_, input, out, stream); break;
+    case Way::kWidened: widen_weights(matrix_, input, out, stream); break;
+    case Way::kLibrary: run_library(input, out, scratch, plans, stream); break;
   }
-  if (input.dtype != DType::kE4M3 && is_widened(input.tokens)) {
-    return widen_weights(matrix_, input.rows, input.tokens, out, stream);
-  }
+  return way != Way::kLibrary;
+}
+
+void Projection::run_library(const ProjectionInput& input, uint8_t* out, uint8_t* scratch,
+                             MatmulPlans& plans, const Stream& stream) const {
   MatmulShape shape{input.tokens, matrix_.outputs, matrix_.inputs,  matrix_.outputs,
                     input.dtype,  matrix_.dtype,   bias_ != nullptr};
-  MatmulArrays arrays{matrix_.data, input.rows, matrix_.bias, out, scratch, 1};
-  if (input.dtype == DType::kE4M3) arrays.scale = input.scale * tensor_scale_;
+  MatmulArrays arrays{matrix_.data, input.rows, matrix_.bias, out, scratch, input.scale};
   if (input.dtype == DType::kE4M3 || !scales_) return plans.run(handle_, shape, arrays, stream);
 
   uint8_t* panel = scratch + kMatmulScratchBytes;

@@ -1,11 +1,12 @@
 // The keys and the value of each token. The weights are held once, in the layer's dtype or as FP8:
 //
-//   tokens  layer's dtype   FP8
-//   few     stream_weights  stream_weights
-//   more    cuBLASLt        widen_weights, on Hopper
-//   many    cuBLASLt        expand_weights and cuBLASLt, by panels
+//   tokens  layer's dtype                       FP8
+//   few     stage_weights, or stream_weights    stream_weights
+//   more    stage_weights, or cuBLASLt          widen_weights, or as for many
+//   many    cuBLASLt                            expand_weights and cuBLASLt, by panels
 //
-// Where the caller chose speed and the table is FP8 too, all but few tokens take cuBLASLt in FP8.
+// The first of two is for Hopper. Where the caller chose speed and the table is FP8 too, the
+// product is in FP8, and goes the ways of the first column.
 #pragma once
 
 #include "backends/cuda/common/warming.hpp"
@@ -14,33 +15,34 @@
 
 namespace engram::cuda {
 
-struct ProjectionInput {
-  const void* rows;  // [tokens, inputs], aligned to 256 bytes
-  int64_t tokens;
-  DType dtype;      // the layer's, or kE4M3 if takes_fp8()
-  float scale = 1;  // of kE4M3 rows
-};
-
 /// Any thread may use it.
 class Projection {
  public:
   Projection(Device& device, const LayerSetup& setup);
 
-  bool takes_fp8(int64_t tokens) const { return multiplies_fp8_ && !is_streamed(tokens); }
+  bool takes_fp8(int64_t tokens) const;
+
+  /// Whether its kernel is one of those in ring.cuh.
+  bool has_rings(const ProjectionInput& input) const;
 
   /// Enough for any call of up to this many tokens.
   int64_t scratch_bytes(int64_t tokens) const;
 
   /// Empty where it would not pay.
-  Warming warming(int64_t tokens) const;
+  Warming warming(const ProjectionInput& input) const;
 
-  /// out: [tokens, outputs]. It and the scratch are aligned to 256 bytes.
-  void run(const ProjectionInput& input, uint8_t* out, uint8_t* scratch, MatmulPlans& plans,
+  /// out: [tokens, outputs]. It and the scratch are aligned to 256 bytes. Returns whether the
+  /// last launch is a kernel of ours, which has awaited all before it.
+  bool run(ProjectionInput input, uint8_t* out, uint8_t* scratch, MatmulPlans& plans,
            const Stream& stream) const;
 
  private:
-  bool is_streamed(int64_t tokens) const;
-  bool is_widened(int64_t tokens) const;
+  enum class Way : uint8_t { kStaged, kStreamed, kWidened, kLibrary };
+
+  Way way_for(const ProjectionInput& input) const;
+  void run_library(const ProjectionInput& input, uint8_t* out, uint8_t* scratch, MatmulPlans& plans,
+                   const Stream& stream) const;
+  int streamed_tokens(bool has_rival) const;
   int64_t panel_rows() const;
 
   MatmulHandle handle_;
@@ -51,6 +53,7 @@ class Projection {
   float tensor_scale_ = 1;  // what every scale is, if multiplies_fp8_
   bool multiplies_fp8_ = false;
   bool widens_ = false;
+  int staged_tokens_ = 0;
 };
 
 }  // namespace engram::cuda

@@ -184,9 +184,9 @@ int most_streamed_tokens(const WeightMatrix& weights) {
   return kMostTokens;
 }
 
-void stream_weights(const WeightMatrix& weights, const void* rows, int tokens, void* out,
+void stream_weights(const WeightMatrix& weights, const ProjectionInput& input, void* out,
                     const Stream& stream) {
-  const Args args{weights, rows, out, tokens, 0};
+  const Args args{weights, input.rows, out, int(input.tokens), 0};
   const auto with_type = [&]<class T>(T) {
     if (weights.scales != nullptr) return run_for_tokens<T, true>(args, stream);
     run_for_tokens<T, false>(args, stream);
