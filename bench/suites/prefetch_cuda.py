@@ -1,6 +1,6 @@
 """What is left of Qwen's layer on CUDA once it was prefetched, and how much other work hides."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from bench import OURS, Result, Settings, Timing, describe, floor_us
 from bench.layers import QWEN, cases
@@ -18,15 +18,33 @@ H100_TARGETS_US = {
     "prefill 8192": 280,
 }
 
+Prefetch = Callable[[int], Callable[[], object]]
 
-def time_applies(ours: Ours, batch: Batch, whole_us: float) -> Timing:
+
+def empty_prefetch(_step: int) -> Callable[[], object]:
+    """Empty kernels in the same places: what the launch and the wait for another stream cost."""
+    import torch
+
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(0)
+
+    def apply() -> None:
+        torch.cuda.current_stream().wait_stream(side)
+        torch.cuda._sleep(0)
+
+    return apply
+
+
+def time_applies(prefetch: Prefetch, batch: Batch, whole_us: float) -> Timing:
     """One graph prefetches every step, idles until that is done, and applies between two events."""
     import torch
 
     start, end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        applies = [ours.prefetch(step) for step in range(batch.steps)]
+        applies = [prefetch(step) for step in range(batch.steps)]
         torch.cuda._sleep(int(batch.steps * whole_us * CYCLES_PER_US))
         start.record()
         for apply in applies:
@@ -66,10 +84,11 @@ def measure(ours: Ours, batch: Batch, seconds: float) -> Result:
 
     times = batch.time({WHOLE: ours.whole, "turn": in_turn, "overlapped": overlapped}, seconds)
     whole, saved = times[WHOLE], times["turn"].median - times["overlapped"].median
-    applied = time_applies(ours, batch, whole.median)
+    applied = time_applies(ours.prefetch, batch, whole.median)
     notes: dict[str, float | str] = {
         "hidden behind idle time, %": 100 * (1 - applied.median / whole.median),
         "hidden behind matrix products, %": 100 * saved / whole.median,
+        "an empty kernel in its place, µs": time_applies(empty_prefetch, batch, 10).median,
     }
     if batch.case.name in H100_TARGETS_US:
         notes["target on an H100, µs"] = H100_TARGETS_US[batch.case.name]
