@@ -12,6 +12,7 @@ from bench import (
     FreshIds,
     Result,
     Settings,
+    Timing,
     describe,
     expect_close,
     peak_host_bytes,
@@ -27,8 +28,8 @@ ONNX = "ONNX Runtime, float32"
 # These are also run on fewer threads.
 SCALING_CASES = ("decode 1", "decode 64", "prefill 2048")
 
-# Beyond this the peers' intermediate arrays take tens of GB.
-MOST_PEER_TOKENS = 8192
+# Beyond this, the peers' arrays and the check of the answers take tens of GB.
+MOST_COMPARED_TOKENS = 8192
 
 # A contender is left out of a case in which one of its calls would take longer.
 LONGEST_CALL_US = 5e6
@@ -55,6 +56,26 @@ def call_all(calls: Iterable[Callable[[], object]]) -> None:
         call()
 
 
+class Work:
+    """One case's arrays."""
+
+    def __init__(self, family: Family, case: Case) -> None:
+        self.case = case
+        self.fresh = FreshIds((case.tokens,), family.vocab_size)
+        self.hidden = normal(case.tokens, family.streams * family.width).mul_(0.125)
+        self.out = self.hidden.clone()
+
+    def call(self, layer: fe.Layer) -> Callable[[], object]:
+        """With a new state, which then carries on from call to call."""
+        state = layer.new_state(len(self.case.lengths))
+        options = {"cu_seqlens": self.case.cu_seqlens, "state": state, "out": self.out}
+        return partial(layer, self.fresh.ids, self.hidden, **options)
+
+    def term(self) -> Any:
+        """The memory term of the last call."""
+        return self.out.float() - self.hidden
+
+
 class Contenders:
     """One family's layers, each loaded when it is first needed."""
 
@@ -68,11 +89,12 @@ class Contenders:
         return fe.Layer.load(folder, dtype="bfloat16", table="host", **options)
 
     @cached_property
-    def layers(self) -> dict[str, fe.Layer]:
-        # DeepSeek's projection is FP8 already.
-        return {OURS: self._load()} | (
-            {FP8: self._load(projection="fp8")} if self.family is QWEN else {}
-        )
+    def _layer(self) -> fe.Layer:
+        return self._load()
+
+    @cached_property
+    def _fp8_layer(self) -> fe.Layer:
+        return self._load(projection="fp8")
 
     @cached_property
     def _weights(self) -> QwenWeights:
@@ -120,37 +142,37 @@ class Contenders:
             expect_close(ONNX, ours, out - wide, 0.03)
         return calls
 
-    def measure(self, group: str, name: str, case: Case, threads: int, whole: bool) -> Result:
-        """`whole` adds the FP8 projection, the peers, the limit and the memory."""
-        family = self.family
-        fresh = FreshIds((case.tokens,), family.vocab_size)
-        hidden = normal(case.tokens, family.streams * family.width).mul_(0.125)
-        out = hidden.clone()
-        calls: Calls = {}
-        for side, layer in self.layers.items():
-            if whole or side == OURS:
-                state = layer.new_state(len(case.lengths))
-                calls[side] = partial(
-                    layer, fresh.ids, hidden, cu_seqlens=case.cu_seqlens, state=state, out=out
-                )
+    def _time(self, calls: Calls, work: Work) -> dict[str, Timing]:
+        def before() -> None:
+            work.fresh()
+            self._flush()
 
+        return time_calls(calls, self.settings.seconds, before=before)
+
+    def measure_fp8(self, group: str, case: Case) -> Result:
+        """The two alone, so that each follows the other. A call's time depends on what ran before
+        it by more than they differ."""
+        work = Work(self.family, case)
+        calls = {OURS: work.call(self._layer), FP8: work.call(self._fp8_layer)}
+        calls[OURS]()
+        term = work.term()
+        calls[FP8]()
+        error = expect_close(FP8, work.term(), term, 0.1)
+        hardware = describe("cpu", self.settings.threads)
+        return Result(group, case.name, hardware, self._time(calls, work), notes={"error": error})
+
+    def measure(self, group: str, name: str, case: Case, threads: int, whole: bool) -> Result:
+        """`whole` adds the peers, the limit and the memory."""
+        family, work = self.family, Work(self.family, case)
+        calls = {OURS: work.call(self._layer)}
         notes: dict[str, float | str] = {}
         peak = {OURS: peak_host_bytes(calls[OURS])}
-        if whole and family is QWEN and case.tokens <= MOST_PEER_TOKENS:
-            term = out.float() - hidden
-            calls[FP8]()
-            notes["error of the FP8 projection"] = expect_close(
-                FP8, out.float() - hidden, term, 0.1
-            )
-            calls |= self._peers(case, fresh.ids, hidden, term)
-
-        def before() -> None:
-            fresh()
-            self._flush()
+        if whole and family is QWEN and case.tokens <= MOST_COMPARED_TOKENS:
+            calls |= self._peers(case, work.fresh.ids, work.hidden, work.term())
 
         with bare_projections(family, case.tokens, threads) as bare:
             calls |= {side: call for side, call in bare.items() if self.affords(side, case)}
-            times = time_calls(calls, self.settings.seconds, before=before)
+            times = self._time(calls, work)
         if case.tokens >= 64:
             self._us_a_token |= {side: time.median / case.tokens for side, time in times.items()}
         if bare_times := [times[side].median for side in bare if side in times]:
@@ -176,6 +198,13 @@ def _scaling(contenders: Contenders) -> Iterator[Result]:
     torch.set_num_threads(settings.threads)
 
 
+def _fp8(contenders: Contenders) -> Iterator[Result]:
+    settings, group = contenders.settings, "FP8 projection, CPU"
+    for case in cases(settings):
+        if settings.wants(group, case.name) and case.tokens <= MOST_COMPARED_TOKENS:
+            yield contenders.measure_fp8(group, case)
+
+
 def run(settings: Settings) -> Iterator[Result]:
     for family in FAMILIES:
         contenders, group = Contenders(settings, family), f"Layer, CPU, {family.title}"
@@ -184,3 +213,4 @@ def run(settings: Settings) -> Iterator[Result]:
                 yield contenders.measure(group, case.name, case, settings.threads, whole=True)
         if family is QWEN:
             yield from _scaling(contenders)
+            yield from _fp8(contenders)  # DeepSeek's projection is FP8 already
