@@ -90,5 +90,7 @@ void expect_shape(std::string_view name, const Tensor& tensor, const Shape& shap
 /// `out` may be exactly `in`, or apart from it. Anything between would read what it has written.
 void expect_same_or_apart(std::string_view out_name, const Tensor& out, std::string_view in_name,
                           const Tensor& in);
+void expect_apart(std::string_view out_name, const Tensor& out, std::string_view in_name,
+                  const Tensor& in);
 
 }  // namespace engram

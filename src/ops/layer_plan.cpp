@@ -151,6 +151,8 @@ void plan_activations(const LayerConstants& layer, const Shape& ids, const Activ
   expect_same_or_apart("out", args.out, "hidden", args.hidden);
   expect_dtype("gates", args.gates, {DType::kF32});
   expect_shape("gates", args.gates, ids.plus({layer.shape.streams}), "one for each stream");
+  expect_apart("gates", args.gates, "hidden", args.hidden);
+  expect_apart("gates", args.gates, "out", args.out);
 }
 
 }  // namespace engram

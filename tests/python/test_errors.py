@@ -206,6 +206,15 @@ def test_out_that_overlaps_hidden(place, layer):
         layer([[1, 2]], memory[:, :2], out=memory[:, 1:])
 
 
+@pytest.mark.parametrize("start", [0, 4])
+@pytest.mark.parametrize("name", ["hidden", "out"])
+def test_gates_that_overlap_an_activation(place, layer, name, start):
+    arrays = {key: place.put(floats(1, 1, CHANNELS)) for key in ("hidden", "out")}
+    gates = arrays[name][:, :, start : start + layer.streams]
+    with pytest.raises(ValueError, match=rf"^gates: it overlaps {name} .* {4 * start} bytes"):
+        layer([[1]], arrays["hidden"], out=arrays["out"], gates=gates)
+
+
 @pytest.mark.parametrize(
     ("arguments", "exception", "message"),
     [
