@@ -1,9 +1,10 @@
 // Dependent launches. From Hopper on, a kernel starts while the one before it still runs, which
 // hides its launch and lets it load constants early.
 //
-// Every thread of every kernel calls await_previous() before it writes anything or returns, and
-// only that lets the next kernel start. So before that call a kernel may read what was written two
-// launches ago or earlier, but only past L1, which may still hold older bytes.
+// Every block of every kernel calls await_previous() before it ends, and only that lets the next
+// kernel start. So before that call a kernel may read what was written two launches ago or earlier,
+// but only past L1, which is not promised to have dropped older bytes. It may write only what the
+// launch before it does not touch.
 #pragma once
 
 #include <algorithm>
@@ -33,6 +34,9 @@ __device__ __forceinline__ void prefetch_bytes(const void* start, int32_t bytes)
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
 #endif
 }
+
+/// Later plain loads then get nothing older than what L2 has now. It takes a trip to L2.
+__device__ __forceinline__ void empty_l1() { __threadfence(); }
 
 template <class T>
 __device__ __forceinline__ T read_past_l1(const T* from) {

@@ -90,7 +90,7 @@ __device__ __forceinline__ void find_rows(const Args& args, int64_t first, int c
     touch_hash(touches);
     touches.add_entries(batch, token);
     touches.settle();
-    touch_hash(touches);  // the projection starts about now, which empties L1
+    touch_hash(touches);  // the projection starts about now, which was seen to empty L1
     const Sequence s = find_sequence(batch, token);
     touches.settle();
     if (hashes && s.live) id = row_id_of(batch, hash, s, token, head);

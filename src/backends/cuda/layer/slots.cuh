@@ -1,8 +1,8 @@
-// What a call does to a sequence's slot before the convolution reads it.
+// What a call does to a sequence's slot.
 //
 // A slot is a ring, so a new token's entry replaces one that other blocks may still have to read.
-// Those entries are first saved, history position p at row begin + history + p of saved_values and
-// saved_scales. After that the convolution needs no order among its blocks.
+// step() waits for those. Ahead of convolve() such entries are saved instead, history position p at
+// row begin + history + p of saved_values and saved_scales, so its blocks need no order.
 #pragma once
 
 #include "backends/cuda/common/pack.cuh"

@@ -1,8 +1,9 @@
 // How the blocks of one step() tell each other how far they are, with a word for each token and
 // stream. The fetch clears them.
 //
-// A block waits only for blocks with lower numbers. The GPU starts those first, so no wait depends
-// on how many blocks fit at once.
+// A block waits only for blocks with lower numbers, so no wait depends on how many fit at once.
+// That assumes that a GPU starts blocks in order. CUDA does not promise it, but its own single-pass
+// scan (cub::DeviceScan) assumes the same.
 #pragma once
 
 #include "backends/cuda/layer/kernels.hpp"

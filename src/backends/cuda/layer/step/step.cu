@@ -84,7 +84,8 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   if (blockIdx.y < args.first_keeper) return finish_tokens<T, kConvolves>(args);
   const unsigned block = (blockIdx.y - args.first_keeper) * gridDim.x + blockIdx.x;
   const unsigned b = block * (blockDim.x / kWarp) + threadIdx.x / kWarp;
-  if (!args.early) await_previous();
+  // The projection touches neither the batch nor the slots, so only the values wait for it.
+  args.early ? empty_l1() : await_previous();
   if (b < args.batch.sequences) keep_slot(args, b, read_past_l1(args.sequences + b));
   await_previous();
 }
