@@ -1,5 +1,7 @@
 #include "backends/cpu/projection.hpp"
 
+#include <unistd.h>
+
 #include <atomic>
 
 #include "core/threads.hpp"
@@ -7,9 +9,14 @@
 namespace engram::cpu {
 namespace {
 
-// The tokens that share one reading of the weights: enough to hide it behind their arithmetic, and
-// few enough for their inputs to stay in the second-level cache. Every kernel's group divides it.
-constexpr int64_t kRunTokens = 384;
+/// The most tokens that share one reading of the weights: enough to hide it behind their
+/// arithmetic, and few enough for their inputs and sums to stay in the second-level cache.
+int64_t longest_run() {
+  constexpr int64_t kTokens = 96;  // for each 512 KiB of it; every kernel's group divides this
+  constexpr int64_t kMost = 4;
+  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);  // not positive if unknown
+  return kTokens * (cache > 0 ? clamp(cache >> 19, 1, kMost) : kMost);
+}
 
 ProductKernel kernel_for(Isa isa, [[maybe_unused]] DType dtype) {
 #ifdef __x86_64__
@@ -35,9 +42,9 @@ Projector::Projector(Isa isa, const LayerConstants& layer, const Projection& pro
 void Projector::reserve(int64_t tokens, int threads) {
   const int64_t padded = round_up(tokens, kernel_.group_tokens);
   inputs_.reserve_host(bytes_of(kernel_.input_type, padded * projection_.weights.steps() * kStep));
-  sums_.reserve(threads, std::min(padded, kRunTokens) * kSumsStride);
+  sums_.reserve(threads, std::min(padded, longest_run()) * kSumsStride);
   buffers_.reserve(threads, kPieceBufferBytes);
-  shared_sums_.reserve(threads - 1, std::min(padded, kRunTokens) * kSumsStride);
+  shared_sums_.reserve(threads - 1, std::min(padded, longest_run()) * kSumsStride);
   panels_done_.reserve(threads - 1);
 }
 
@@ -128,7 +135,7 @@ void Projector::run(int64_t tokens, int threads, FunctionRef<void(const Projecte
   clear_last_group(tokens);
   const int64_t width = layer_.shape.width;
   const int64_t part_blocks = ceil_div(width, kBlock);
-  const int64_t runs = ceil_div(tokens, kRunTokens);
+  const int64_t runs = ceil_div(tokens, longest_run());
   const int64_t run_tokens = round_up(ceil_div(tokens, runs), kernel_.group_tokens);
   const auto block_at = [&](int64_t index, const float* sums) -> ProjectedBlock {
     const int64_t first = index % part_blocks * kBlock;
