@@ -72,6 +72,7 @@ class Ring {
  private:
   /// A new barrier counts as having ended a round 1.
   static __device__ void await(const uint64_t& barrier, uint32_t round) {
+    // NOLINTNEXTLINE(bugprone-infinite-loop): the instruction sets it
     for (uint32_t ended = 0; ended == 0;) {
       asm volatile(
           "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"

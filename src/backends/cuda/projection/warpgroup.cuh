@@ -10,10 +10,11 @@ namespace engram::cuda {
 constexpr int kWarpgroup = 4 * kWarp;
 
 /// Operands for 16 of a product's sums.
-#define ENGRAM_FOUR(sums, i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define ENGRAM_SIXTEEN(sums, i)                                             \
-  ENGRAM_FOUR(sums, i), ENGRAM_FOUR(sums, i + 4), ENGRAM_FOUR(sums, i + 8), \
-      ENGRAM_FOUR(sums, i + 12)
+#define ENGRAM_FOUR(sums, i) \
+  "+f"((sums)[i]), "+f"((sums)[(i) + 1]), "+f"((sums)[(i) + 2]), "+f"((sums)[(i) + 3])
+#define ENGRAM_SIXTEEN(sums, i)                                                 \
+  ENGRAM_FOUR(sums, i), ENGRAM_FOUR(sums, (i) + 4), ENGRAM_FOUR(sums, (i) + 8), \
+      ENGRAM_FOUR(sums, (i) + 12)
 
 __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));

@@ -102,27 +102,27 @@ bool can_step(const TailArgs& args) {
                      state.layout.length <= kLongestRing));
 }
 
-void step(const TailArgs& tail, const Stream& stream) {
-  const Batch& batch = tail.batch;
-  const unsigned threads = tail.row_threads();
+void step(const TailArgs& args, const Stream& stream) {
+  const Batch& batch = args.batch;
+  const unsigned threads = args.row_threads();
   const SlotLayout& layout = batch.state.layout;
   // One wave of blocks, if the tokens allow. A keeper that starts late costs less than a token
   // more.
   const int64_t resident =
-      std::max(kMostThreads / threads * stream.multiprocessors / tail.streams, 1U);
+      std::max(kMostThreads / threads * stream.multiprocessors / args.streams, 1U);
   const int32_t block_tokens = clamp(ceil_div(batch.tokens, resident), 1, kBlockTokens);
-  const StepArgs args{tail,
-                      block_tokens,
-                      unsigned(ceil_div(batch.tokens, block_tokens)),
-                      uint32_t(bytes_of(tail.dtype, tail.width)),
-                      uint32_t(layout.value_at(0)),
-                      uint32_t(layout.scales_at(0))};
+  const StepArgs all{args,
+                     block_tokens,
+                     unsigned(ceil_div(batch.tokens, block_tokens)),
+                     uint32_t(bytes_of(args.dtype, args.width)),
+                     uint32_t(layout.value_at(0)),
+                     uint32_t(layout.scales_at(0))};
   const int64_t keepers =
-      batch.state ? ceil_div(batch.sequences, tail.streams * threads / kWarp) : 0;
-  const dim3 blocks(tail.streams, args.first_keeper + keepers);
-  with_activation(tail.dtype, [&]<class T>(T) {
-    launch(tail.taps > 0 ? step_kernel<T, true> : step_kernel<T, false>, {blocks, threads}, stream,
-           args);
+      batch.state ? ceil_div(batch.sequences, args.streams * threads / kWarp) : 0;
+  const dim3 blocks(args.streams, all.first_keeper + keepers);
+  with_activation(args.dtype, [&]<class T>(T) {
+    launch(args.taps > 0 ? step_kernel<T, true> : step_kernel<T, false>, {blocks, threads}, stream,
+           all);
   });
 }
 
