@@ -14,6 +14,7 @@ from support import (
     qwen_tensors,
     relative_error,
     write_qwen,
+    write_safetensors,
 )
 from support.containers import onnx_export, write_gguf, write_onnx
 from support.deepseek import write_deepseek
@@ -139,14 +140,19 @@ def test_a_converted_layer_does_not_take_its_sources_place(tmp_path, model, sour
         write_gguf(tmp_path / source, model)
     else:
         (write_qwen(tmp_path, model) / "model.safetensors").rename(tmp_path / source)
-    for name in ("layer.safetensors", "layer-1-of-02.safetensors", "model.safetensors"):
+    for name in ("layer.safetensors", "layer-1-of-02.safetensors"):
         fe.convert(tmp_path, tmp_path / name, "nvfp4")
         assert fe.inspect(tmp_path / name)["layers"][0]["table_format"] == "nvfp4"
         assert_opens(tmp_path, model)
     (tmp_path / source).unlink()
-    assert fe.inspect(tmp_path)["layers"][0]["table_format"] == "nvfp4"
-    (tmp_path / "model.safetensors").unlink()
     assert_refused(tmp_path, "2 models; give the path of one")
+
+
+def test_a_folder_stands_for_its_model_safetensors_whatever_lies_beside_it(tmp_path, model):
+    source = write_qwen(tmp_path / "source", model)
+    fe.convert(source, tmp_path / "model.safetensors", "nvfp4")
+    write_safetensors(tmp_path / "inputs.safetensors", {"ids": np.arange(3)})
+    assert fe.inspect(tmp_path)["layers"][0]["table_format"] == "nvfp4"
 
 
 def test_the_file_of_the_scales_is_not_replaced(tmp_path, model):

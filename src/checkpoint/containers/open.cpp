@@ -15,7 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 
-constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kOnnxTableFile = "engram.onnx";
 
 const std::string& only_one(const Names& names, const Container& container) {
@@ -103,16 +102,14 @@ Names gguf_models(const std::string& folder) {
 
 void open_folder(Container& container) {
   const std::string& folder = container.folder;
-  // The first two are in the order in which transformers looks for them. A layer that was converted
-  // into its source's folder comes last under any name, so that it never takes the source's place.
-  for (const char* name : {kWeightsFile, "model.safetensors.index.json"}) {
-    if (is_listed(folder + name) && !is_converted(folder + name)) {
-      return open_safetensors({name}, container);
-    }
+  // The first two are in the order in which transformers looks for them.
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+    if (is_listed(folder + name)) return open_safetensors({name}, container);
   }
   if (const Names names = files_ending(folder, ".safetensors.index.json"); !names.empty()) {
     return open_safetensors(names, container);
   }
+  // A layer that was converted into its source's folder must not take the source's place.
   Names weights;
   Names converted;
   for (const std::string& name : files_ending(folder, ".safetensors")) {
@@ -127,7 +124,6 @@ void open_folder(Container& container) {
     if (!decoders.empty()) return open_onnx(only_one(decoders, container), container);
     return open_onnx(is_listed(folder + kOnnxTableFile) ? kOnnxTableFile : names[0], container);
   }
-  if (is_listed(folder + kWeightsFile)) converted = {kWeightsFile};
   if (!converted.empty()) return open_safetensors({only_one(converted, container)}, container);
   container.unread = "; the folder has no .safetensors, .gguf or .onnx file";
   // The config alone tells whether the model has an Engram layer at all.
