@@ -193,8 +193,7 @@ TEST_P(Operator, ConvAgreesInEveryLayoutWithItsStateInPlace) {
   }
 }
 
-// Past 32 MiB, whole cache lines are stored in another way than the ends of a row. A key of zero
-// makes every gate a half.
+// Past 32 MiB, whole cache lines are stored in another way than the ends of a row.
 // Rows of an odd length start at every place in a line, and the two outputs at different ones.
 TEST_P(Operator, OutputsTooLargeForTheCacheAreThoseOfASmallCall) {
   GateOp op{1, 8, 1001, DType::kF32, 1e-6F};
