@@ -7,8 +7,6 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from .exported_graph import exported_graph
-
 # What ggml has and `gguf` cannot decode: number, elements and bytes of a block, and the decoder.
 _GGML_ONLY = {
     "Q1_0": (
@@ -125,6 +123,9 @@ def write_gguf(path, model, blocks=None, architecture="qwen4exp", more=None, **o
 
 def onnx_export(model, dtype="float32"):
     """The exported graph in one model, with the export's name for the norm that tells the layer."""
+    # It imports flash_engram, which the packaging tests have only in environments of their own.
+    from .exported_graph import exported_graph
+
     proto = exported_graph(model, dtype)
     name = "model.layers.1.ple.key_norm_scale"
     next(tensor for tensor in proto.graph.initializer if tensor.name == "key_norm").name = name
