@@ -35,6 +35,17 @@ __device__ __forceinline__ void prefetch_bytes(const void* start, int32_t bytes)
 #endif
 }
 
+__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// The cache policy for weights, so that they do not push the rest of the model out of L2.
+__device__ __forceinline__ uint64_t evict_first() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
 /// Later plain loads then get nothing older than what L2 has now. It takes a trip to L2.
 __device__ __forceinline__ void empty_l1() { __threadfence(); }
 

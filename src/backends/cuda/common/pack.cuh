@@ -133,6 +133,12 @@ __device__ __forceinline__ void write_float(DType dtype, void* array, int64_t i,
   }
 }
 
+/// with_activation() for kernels that have no form in float32.
+template <class Visit>
+void with_half(DType dtype, const Visit& visit) {
+  dtype == DType::kBf16 ? visit(Bf16{}) : visit(F16{});
+}
+
 /// Calls `visit` with a value of the Pack type for a dtype, and of its element type.
 template <class Visit>
 void with_pack(DType dtype, bool wide, const Visit& visit) {

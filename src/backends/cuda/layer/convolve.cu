@@ -216,9 +216,7 @@ Args args_of(const TailArgs& tail) {
 }  // namespace
 
 void convolve(const TailArgs& args, const Stream& stream) {
-  const StateView& state = args.batch.state;
-  const bool wide =
-      args.is_wide() && args.taps <= kGroup && all_aligned(16, state.data.as<void>(), state.stride);
+  const bool wide = args.is_wide() && args.has_wide_slots() && args.taps <= kGroup;
   with_pack(args.dtype, wide, [&]<class P, class T>(P, T) {
     const unsigned across = ceil_div(ceil_div(args.width, kWarp * P::kSize) * args.streams, kWarps);
     // One wave of blocks, each with the same number of tokens.

@@ -123,6 +123,11 @@ struct TailArgs {
   /// Whether every row starts at a multiple of 16 bytes.
   bool is_wide() const { return all_aligned(16, hidden, out, bytes_of(dtype, width)); }
 
+  /// Likewise for every slot, if there is a state.
+  bool has_wide_slots() const {
+    return !batch.state || all_aligned(16, batch.state.data.as<void>(), batch.state.stride);
+  }
+
   /// Whole warps, with 16 bytes of a row for each thread.
   int row_threads() const { return round_up(bytes_of(dtype, width) / 16, 32); }
 

@@ -75,8 +75,7 @@ __global__ void __launch_bounds__(kThreads)
   // These copies do not wait for each other, nor do the loads below wait for them.
   for_each_pack<T>(op, b, first, [&](uint32_t in_tile, int64_t in_state) {
     if (!op.past) return Pack<T>{}.write(tile + in_tile);
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
-                     uint32_t(__cvta_generic_to_shared(tile + in_tile))),
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(tile + in_tile)),
                  "l"(op.past.as<const T>() + in_state)
                  : "memory");
   });

@@ -125,9 +125,7 @@ class Rings {
   }
 
   __device__ void feed_weights(int32_t first_row) const {
-    // Evicted first, so that the weights do not push the rest of the model out of L2.
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    const uint64_t policy = evict_first();
     // Only enough tiles are under way to keep the memory busy. Any more would stand in front of
     // each load of the fetch and of the rows.
     Ring ring = weights();

@@ -151,11 +151,10 @@ void stage_weights(const WeightMatrix& weights, const ProjectionInput& input, vo
   const Grid grid{unsigned(ceil_div(weights.outputs, block_outputs)),
                   unsigned(groups * kWarpgroup + kFeeders * kWarp),
                   args.factors.bytes() + overhang};
-  const auto with_type = [&]<class T>(T) {
+  with_half(weights.dtype, [&]<class T>(T) {
     launch(input.dtype == DType::kE4M3 ? stage_kernel<E4M3, T> : stage_kernel<T, T>, grid, stream,
            args);
-  };
-  weights.dtype == DType::kBf16 ? with_type(Bf16{}) : with_type(F16{});
+  });
 }
 
 }  // namespace engram::cuda

@@ -26,15 +26,12 @@ struct Args : WeightMatrix {
   unsigned spread;  // nanoseconds from the first block's first loads to the last one's
 };
 
-/// Evicted first, so that the weights do not push the rest of the model out of L2.
 __device__ __forceinline__ uint4 read_once(const uint8_t* from) {
   uint4 bits;
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile(
       "ld.global.nc.L1::no_allocate.L2::cache_hint.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4], %5;"
       : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-      : "l"(from), "l"(policy));
+      : "l"(from), "l"(evict_first()));
   return bits;
 }
 
@@ -187,11 +184,10 @@ int most_streamed_tokens(const WeightMatrix& weights) {
 void stream_weights(const WeightMatrix& weights, const ProjectionInput& input, void* out,
                     const Stream& stream) {
   const Args args{weights, input.rows, out, int(input.tokens), 0};
-  const auto with_type = [&]<class T>(T) {
+  with_half(weights.dtype, [&]<class T>(T) {
     if (weights.scales != nullptr) return run_for_tokens<T, true>(args, stream);
     run_for_tokens<T, false>(args, stream);
-  };
-  weights.dtype == DType::kBf16 ? with_type(Bf16{}) : with_type(F16{});
+  });
 }
 
 }  // namespace engram::cuda

@@ -16,10 +16,6 @@ constexpr int kWarpgroup = 4 * kWarp;
   ENGRAM_FOUR(sums, i), ENGRAM_FOUR(sums, (i) + 4), ENGRAM_FOUR(sums, (i) + 8), \
       ENGRAM_FOUR(sums, (i) + 12)
 
-__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
 /// A factor whose rows are lines, with piece p of row r at p ^ (r % 8). Its first row is aligned to
 /// eight lines, and `address` may point into that row.
 __device__ __forceinline__ uint64_t swizzled_factor(uint32_t address) {

@@ -195,10 +195,9 @@ bool can_widen_weights(const WeightMatrix& weights) {
 
 void widen_weights(const WeightMatrix& weights, const ProjectionInput& input, void* out,
                    const Stream& stream) {
-  const auto with_type = [&]<class T>(T) {
+  with_half(weights.dtype, [&]<class T>(T) {
     (input.tokens <= kTileTokens ? run<T, 1> : run<T, 2>)(weights, input, out, stream);
-  };
-  weights.dtype == DType::kBf16 ? with_type(Bf16{}) : with_type(F16{});
+  });
 }
 
 }  // namespace engram::cuda

@@ -97,9 +97,8 @@ bool can_step(const TailArgs& args) {
   const StateView& state = batch.state;
   // The grid's height has 16 bits.
   return batch.tokens + batch.sequences <= UINT16_MAX && args.is_wide() && args.taps <= kTaps &&
-         args.streams <= kWarp && args.row_threads() <= kMostThreads &&
-         (!state || (all_aligned(16, state.data.as<void>(), state.stride) &&
-                     state.layout.length <= kLongestRing));
+         args.streams <= kWarp && args.row_threads() <= kMostThreads && args.has_wide_slots() &&
+         (!state || state.layout.length <= kLongestRing);
 }
 
 void step(const TailArgs& args, const Stream& stream) {
