@@ -1,10 +1,9 @@
 // The bare projection in oneDNN, for the benchmark to load: y = x * weights^T, with the weights
 // packed once and on OpenMP's threads. Compiles against oneDNN 2.6 and 3.
+#include <omp.h>
+
 #include <dnnl.hpp>
 #include <string_view>
-
-// Declared here because clang-tidy does not find GCC's omp.h.
-extern "C" void omp_set_num_threads(int threads);
 
 namespace {
 
