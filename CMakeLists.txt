@@ -44,7 +44,7 @@ include(cmake/Install.cmake)
 
 if(ENGRAM_TESTS)
   enable_testing()
-  add_subdirectory(tests/cpp)
+  add_subdirectory(tests)
   add_subdirectory(examples)
   add_subdirectory(tests/fuzz)
   add_subdirectory(bench/native)

@@ -63,7 +63,7 @@ class OnnxLayer:
         import onnxruntime
         from onnx import TensorProto, helper
 
-        self._graphs = importlib.import_module("tests.python.support.exported_graph")
+        self._graphs = importlib.import_module("tests.support.exported_graph")
         self._model = self._describe(weights)
         self._weights = weights
         graph = self._graphs.exported_graph(self._model)
@@ -89,7 +89,7 @@ class OnnxLayer:
             return 1 + array(f"norm_{name}.weight").reshape(QWEN.streams, QWEN.width)
 
         eos = int(np.ravel(weights.config["eos_token_id"])[0])
-        return importlib.import_module("tests.python.support").Model(
+        return importlib.import_module("tests.support").Model(
             vocab_size=QWEN.vocab_size,
             multipliers=array("ple_embedding.layer_multipliers"),
             sizes=array("ple_embedding.ngram_heads_vocab_sizes"),

@@ -7,6 +7,7 @@
 #define ENGRAM_LAYER_H
 
 #include "engram/base.h"
+#include "engram/source.h"
 
 typedef struct engram_layer engram_layer;
 typedef struct engram_state engram_state;
@@ -27,14 +28,6 @@ typedef struct engram_layer_options {
   engram_progress progress; /* in bytes of the table */
   void* progress_user;
 } engram_layer_options;
-
-/* Which layer of which checkpoint. */
-typedef struct engram_source {
-  size_t struct_size;
-  const char* path;               /* a folder or a file */
-  const int32_t* layer;           /* the decoder layer, from 0; NULL when there is only one */
-  const engram_tensor* token_map; /* (vocabulary) int32 on the host, in place of tokenizer.json */
-} engram_source;
 
 typedef struct engram_layer_info {
   size_t struct_size;

@@ -1,7 +1,7 @@
 #include "engram/base.h"
 
+#include "base/threads.hpp"
 #include "c_api/boundary.hpp"
-#include "core/threads.hpp"
 #include "runtime/devices.hpp"
 
 using engram::guarded;

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
-#include "core/function_ref.hpp"
-#include "core/tensor.hpp"
+#include "base/error.hpp"
+#include "base/function_ref.hpp"
+#include "base/tensor.hpp"
 
 namespace engram {
 
@@ -17,6 +17,8 @@ T& required(std::string_view name, T* pointer) {
   if (pointer == nullptr) bad_value("{}: this is required, but is NULL", name);
   return *pointer;
 }
+
+inline std::string text_or_empty(const char* text) { return text == nullptr ? "" : text; }
 
 /// The bytes that a caller's struct and this release's, of `size` bytes, have in common.
 size_t shared_size(std::string_view name, const void* given, size_t size);

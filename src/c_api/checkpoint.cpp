@@ -1,6 +1,8 @@
-#include "backends/cpu/decode.hpp"
-#include "c_api/handles.hpp"
-#include "checkpoint/arrays.hpp"
+#include "engram/checkpoint.h"
+
+#include "backends/cpu/table/decode.hpp"
+#include "c_api/boundary.hpp"
+#include "c_api/source.hpp"
 #include "checkpoint/write/convert.hpp"
 #include "checkpoint/write/synth.hpp"
 
@@ -9,49 +11,10 @@ namespace {
 using engram::guarded;
 using engram::read_struct;
 using engram::required;
-using engram::to_tensor;
-
-std::string text_or_empty(const char* text) { return text == nullptr ? "" : text; }
+using engram::text_or_empty;
 
 engram::DecodeRow fastest_decoder(engram::Encoding encoding) {
   return engram::cpu::row_decoder(engram::cpu::default_isa(), encoding);
-}
-
-engram::MatrixArrays to_matrix(const std::string& name, const engram_matrix* given) {
-  const auto in = read_struct(name, given);
-  engram::MatrixArrays matrix{name, to_tensor(name, in.codes),
-                              to_tensor(name + " scales", in.scales),
-                              to_tensor(name + " biases", in.biases), text_or_empty(in.gguf_type)};
-  if (in.scale != nullptr) matrix.scale = *in.scale;
-  return matrix;
-}
-
-engram::LayerArrays to_arrays(const engram_layer_arrays* given) {
-  const auto in = read_struct("arrays", given);
-  engram::LayerArrays arrays{
-      .multipliers = to_tensor("multipliers", in.multipliers),
-      .head_sizes = to_tensor("head_sizes", in.head_sizes),
-      .head_offsets = to_tensor("head_offsets", in.head_offsets),
-      .token_map = to_tensor("token_map", in.token_map),
-      .vocab_size = in.vocab_size,
-      .pad_id = in.pad_id,
-      .eos_id = in.eos_id == nullptr ? engram::kNoToken : *in.eos_id,
-      .mask_cuts_own_history = in.mask_cuts_own_history != 0,
-      .row_width = in.row_width,
-      .table = to_matrix("table", in.table),
-      .projection = {to_matrix("key_projection", in.key_projection)},
-      .bias = to_tensor("bias", in.bias),
-      .key_norm = to_tensor("key_norm", in.key_norm),
-      .query_norm = to_tensor("query_norm", in.query_norm),
-      .conv_norm = to_tensor("conv_norm", in.conv_norm),
-      .conv = to_tensor("conv", in.conv),
-      .dilation = in.dilation,
-      .epsilon = in.epsilon,
-      .conv_epsilon = in.conv_epsilon == nullptr ? in.epsilon : *in.conv_epsilon};
-  if (in.value_projection != nullptr) {
-    arrays.projection.push_back(to_matrix("value_projection", in.value_projection));
-  }
-  return arrays;
 }
 
 }  // namespace
@@ -101,15 +64,5 @@ engram_status engram_checkpoint_convert(const engram_source* source, const char*
     engram::write_struct(
         "report", report,
         {0, done.relative_error, done.max_error, done.source_table_bytes, done.target_table_bytes});
-  });
-}
-
-engram_status engram_layer_from_arrays(const engram_layer_arrays* arrays,
-                                       const engram_layer_options* options, engram_layer** layer) {
-  return guarded([&] {
-    engram_layer*& result = required("layer", layer);
-    const engram::LayerOptions how = engram::to_layer_options(options);
-    const engram::LayerDescription what = engram::describe_arrays(to_arrays(arrays));
-    result = new engram_layer{std::make_shared<engram::Layer>(what, how)};
   });
 }

@@ -1,6 +1,6 @@
 #include "c_api/handles.hpp"
 
-#include "core/threads.hpp"
+#include "base/threads.hpp"
 #include "runtime/devices.hpp"
 
 namespace engram {
@@ -28,22 +28,6 @@ LayerOptions to_layer_options(const engram_layer_options* given) {
   options.table.progress = {in.progress, in.progress_user};
   options.backend = backend_named(text(in.device, "cpu"));
   return options;
-}
-
-CheckpointSource to_source(const engram_source* given) {
-  const auto in = read_struct("source", given);
-  CheckpointSource source{&required("path", in.path)};
-  if (in.layer != nullptr) source.layer = *in.layer;
-  if (const Tensor map = to_tensor("token_map", in.token_map)) {
-    expect_dtype("token_map", map, {DType::kI32});
-    expect_rank("token_map", map, 1, "(vocabulary)");
-    if (!map.place.is_host()) {
-      bad_value("token_map: the array is on {}, but must be on the host", map.place.text());
-    }
-    source.token_map.resize(map.elements());
-    copy_on_host(Tensor::dense({source.token_map.data()}, map.dtype, map.shape), map);
-  }
-  return source;
 }
 
 }  // namespace engram

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "c_api/boundary.hpp"
-#include "checkpoint/checkpoint.hpp"
+#include "c_api/source.hpp"
 #include "engram/engram.h"
 #include "runtime/layer.hpp"
 
@@ -21,7 +21,5 @@ inline Layer& layer_of(const engram_layer* handle) { return *required("layer", h
 /// NULL gives the defaults. Starts the device, so that a missing one is found before any file is
 /// read.
 LayerOptions to_layer_options(const engram_layer_options* given);
-
-CheckpointSource to_source(const engram_source* given);
 
 }  // namespace engram

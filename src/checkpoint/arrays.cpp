@@ -1,8 +1,8 @@
 #include "checkpoint/arrays.hpp"
 
+#include "base/error.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/matrix.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {
@@ -123,11 +123,11 @@ HashDescription hash_of(const LayerArrays& in, const LayerShape& shape) {
 
 LayerDescription describe(const LayerArrays& in) {
   const MatrixParts table = parts_of(in.table, in.row_width, borrow);
-  LayerDescription d{.family = "arrays", .shape = shape_of(in, table.codes)};
-  const LayerShape& shape = d.shape;
+  LayerDescription d{.family = "arrays", .mixer = {shape_of(in, table.codes)}};
+  const LayerShape& shape = d.mixer.shape;
   d.hash = hash_of(in, shape);
-  d.epsilon = in.epsilon;
-  d.conv_epsilon = in.conv_epsilon;
+  d.mixer.epsilon = in.epsilon;
+  d.mixer.conv_epsilon = in.conv_epsilon;
   d.table = table_matrix_of(table, shape.row_width);
   d.table.place = in.table.codes.place;
   for (const Tensor* plane : {&in.table.scales, &in.table.biases}) {
@@ -138,19 +138,19 @@ LayerDescription describe(const LayerArrays& in) {
   }
   const int32_t width = narrow(shape.embed_width());
   for (const MatrixArrays& part : in.projection) {
-    d.projection.push_back(matrix_of(parts_of(part, width, on_host), width));
+    d.mixer.projection.push_back(matrix_of(parts_of(part, width, on_host), width));
   }
-  if (d.projection.size() == 2 && d.projection[1].rows != shape.width) {
-    bad_value("value_projection: there are {} rows, but this layer needs {}", d.projection[1].rows,
-              shape.width);
+  if (d.mixer.projection.size() == 2 && d.mixer.projection[1].rows != shape.width) {
+    bad_value("value_projection: there are {} rows, but this layer needs {}",
+              d.mixer.projection[1].rows, shape.width);
   }
-  d.dtype = dtype_of(d.projection[0], DType::kF32);
-  if (in.bias) d.bias = read_floats(floats("bias", in.bias), shape.projected_width());
-  d.key_norm = read_floats(floats("key_norm", in.key_norm), shape.channels());
-  d.query_norm = read_floats(floats("query_norm", in.query_norm), shape.channels());
+  d.dtype = dtype_of(d.mixer.projection[0], DType::kF32);
+  if (in.bias) d.mixer.bias = read_floats(floats("bias", in.bias), shape.projected_width());
+  d.mixer.key_norm = read_floats(floats("key_norm", in.key_norm), shape.channels());
+  d.mixer.query_norm = read_floats(floats("query_norm", in.query_norm), shape.channels());
   if (in.conv || in.conv_norm) {
-    d.conv = read_conv(floats("conv", in.conv), shape);
-    d.conv_norm = read_floats(floats("conv_norm", in.conv_norm), shape.channels());
+    d.mixer.conv = read_conv(floats("conv", in.conv), shape);
+    d.mixer.conv_norm = read_floats(floats("conv_norm", in.conv_norm), shape.channels());
   }
   validate(d, ENGRAM_ERROR_VALUE);
   return d;

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/description.hpp"
+#include "description/layer.hpp"
 
 namespace engram {
 

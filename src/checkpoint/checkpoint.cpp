@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.hpp"
 #include "checkpoint/families/family.hpp"
 #include "checkpoint/token_map.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {
@@ -44,9 +44,10 @@ LayerDescription describe(const Family& family, const Container& container, int3
 
 /// Backends hold an FP8 projection as it is, and any other in the layer's type.
 int64_t weight_bytes(const LayerDescription& d) {
-  int64_t bytes = bytes_of(DType::kF32, std::ssize(d.bias) + std::ssize(d.conv) +
-                                            (d.conv.empty() ? 2 : 3) * d.shape.channels());
-  for (const StoredMatrix& part : d.projection) {
+  int64_t bytes =
+      bytes_of(DType::kF32, std::ssize(d.mixer.bias) + std::ssize(d.mixer.conv) +
+                                (d.mixer.conv.empty() ? 2 : 3) * d.mixer.shape.channels());
+  for (const StoredMatrix& part : d.mixer.projection) {
     const bool as_stored = part.format.encoding == Encoding::kFp8Blocks;
     bytes += bytes_of(as_stored ? DType::kE4M3 : d.dtype, part.rows * part.format.width);
   }
@@ -57,13 +58,13 @@ JsonObject summary_of(const LayerDescription& d) {
   JsonObject summary;
   summary.set("layer", d.layer)
       .set("dtype", name_of(d.dtype))
-      .set("streams", d.shape.streams)
-      .set("width", d.shape.width)
-      .set("order", d.shape.order)
-      .set("heads", d.shape.heads())
-      .set("row_width", d.shape.row_width)
-      .set("conv_kernel", d.shape.conv_kernel)
-      .set("dilation", d.shape.dilation)
+      .set("streams", d.mixer.shape.streams)
+      .set("width", d.mixer.shape.width)
+      .set("order", d.mixer.shape.order)
+      .set("heads", d.mixer.shape.heads())
+      .set("row_width", d.mixer.shape.row_width)
+      .set("conv_kernel", d.mixer.shape.conv_kernel)
+      .set("dilation", d.mixer.shape.dilation)
       .set("vocab_size", d.hash.vocab_size)
       .set("multipliers", d.hash.multipliers)
       .set("head_sizes", d.hash.sizes)
@@ -71,7 +72,7 @@ JsonObject summary_of(const LayerDescription& d) {
       .set("table_rows", d.table.rows)
       .set("table_shards", static_cast<int64_t>(d.table.shards.size()))
       .set("table_bytes", d.table.bytes())
-      .set("projection_format", name_of(d.projection[0].format))
+      .set("projection_format", name_of(d.mixer.projection[0].format))
       .set("weight_bytes", weight_bytes(d))
       .set("memory_bytes", weight_bytes(d) + d.table.bytes());
   return summary;

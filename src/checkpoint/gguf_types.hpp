@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "math/row_formats.hpp"
+#include "formats/row_formats.hpp"
 
 namespace engram {
 

@@ -1,7 +1,7 @@
 // What the families' ways of deriving hash constants have in common.
 #pragma once
 
-#include "core/description.hpp"
+#include "description/layer.hpp"
 
 namespace engram {
 

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/file.hpp"
-#include "core/function_ref.hpp"
+#include "base/file.hpp"
+#include "base/function_ref.hpp"
 
 namespace engram {
 

@@ -1,8 +1,8 @@
 #include <bit>
 #include <cmath>
 
+#include "base/error.hpp"
 #include "checkpoint/matrix.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {

@@ -1,9 +1,9 @@
 #include <charconv>
 #include <utility>
 
+#include "base/error.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {

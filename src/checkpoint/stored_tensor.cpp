@@ -1,7 +1,7 @@
 #include "checkpoint/stored_tensor.hpp"
 
+#include "base/error.hpp"
 #include "checkpoint/limits.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {

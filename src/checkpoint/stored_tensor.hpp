@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/gguf_types.hpp"
-#include "core/description.hpp"
+#include "description/layer.hpp"
 
 namespace engram {
 

@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/error.hpp"
 #include "checkpoint/containers/container.hpp"
 #include "checkpoint/limits.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {

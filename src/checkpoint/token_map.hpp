@@ -1,7 +1,7 @@
 // DeepSeek's compressed ids: tokens that differ only in case, accents or spacing share one.
 #pragma once
 
-#include "core/description.hpp"
+#include "description/layer.hpp"
 
 namespace engram {
 

@@ -1,1 +1,1 @@
-engram_part(ops USES core)
+engram_part(ops USES description batch device)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram {
 namespace {

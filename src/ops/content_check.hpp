@@ -1,4 +1,4 @@
-// The host's side of math/fault.hpp: finding faults before a call starts, and wording them.
+// The host's side of batch/fault.hpp: finding faults before a call starts, and wording them.
 #pragma once
 
 #include <span>

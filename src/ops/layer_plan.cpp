@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram {
 namespace {
@@ -74,10 +74,10 @@ void plan_state_arrays(const BatchArgs& args, const Batch& batch) {
 }  // namespace
 
 LayerConstants::LayerConstants(const LayerDescription& description, DType activations)
-    : shape(description.shape),
+    : shape(description.mixer.shape),
       dtype(activations),
-      epsilon(description.epsilon),
-      conv_epsilon(description.conv_epsilon),
+      epsilon(description.mixer.epsilon),
+      conv_epsilon(description.mixer.conv_epsilon),
       table_rows(description.table.rows),
       hash(description.hash),
       gate_weight(shape.channels()),
@@ -86,10 +86,10 @@ LayerConstants::LayerConstants(const LayerDescription& description, DType activa
     heads.push_back(HeadRange::of(hash.sizes[j], hash.offsets[j]));
   }
   for (int64_t i = 0; i < shape.channels(); ++i) {
-    gate_weight[i] = description.key_norm[i] * description.query_norm[i];
+    gate_weight[i] = description.mixer.key_norm[i] * description.mixer.query_norm[i];
     for (int64_t j = 0; j < shape.conv_kernel; ++j) {
       taps[j * shape.channels() + i] =
-          description.conv[i * shape.conv_kernel + j] * description.conv_norm[i];
+          description.mixer.conv[i * shape.conv_kernel + j] * description.mixer.conv_norm[i];
     }
   }
 }

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "core/description.hpp"
-#include "math/fault.hpp"
+#include "batch/fault.hpp"
+#include "description/layer.hpp"
 
 namespace engram {
 

@@ -1,6 +1,6 @@
 #include "runtime/call.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 #include "runtime/state.hpp"
 
 namespace engram {
@@ -41,7 +41,7 @@ Call::Call(Layer& layer, const BatchArgs& args, State* state, engram_stream stre
   Staging& staging = work_->staging;
   BatchArgs staged = args;
   for (const auto& [name, member] : kIntegerArrays) {
-    if (staged.*member) staged.*member = staging.tidy(staged.*member);
+    if (staged.*member) staged.*member = staging.make_contiguous(staged.*member);
   }
   work_->check.batch(batch_, staged, layer.constants().hash_params());
   for (const auto& [name, member] : kIntegerArrays) {

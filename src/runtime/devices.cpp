@@ -6,8 +6,8 @@
 #include "backends/cpu/cpu.hpp"
 #include "backends/reference/reference.hpp"
 #include "backends/webgpu/webgpu.hpp"
-#include "core/error.hpp"
-#include "core/fork.hpp"
+#include "base/error.hpp"
+#include "base/fork.hpp"
 
 #ifdef ENGRAM_WITH_CUDA
 #include "backends/cuda/cuda.hpp"

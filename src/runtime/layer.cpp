@@ -1,7 +1,7 @@
 #include "runtime/layer.hpp"
 
-#include "core/error.hpp"
-#include "core/threads.hpp"
+#include "base/error.hpp"
+#include "base/threads.hpp"
 #include "runtime/call.hpp"
 #include "runtime/saved_state.hpp"
 
@@ -31,7 +31,7 @@ Layer::Layer(const LayerDescription& description, const LayerOptions& options)
   table.threads = queue(nullptr).threads;
   // The dense weights come first, so that the table's placement sees the memory that is left.
   device_layer_ =
-      backend_->new_layer({description, constants_, options.fp8_projection, table.threads});
+      backend_->new_layer({description.mixer, constants_, options.fp8_projection, table.threads});
   table_ = open_table(description.table, *backend_, table);
 }
 
@@ -113,9 +113,9 @@ void Layer::lookup(const Tensor& row_ids, const Tensor& out, engram_stream strea
   if (count == 0) return;
 
   const Lease work(*this, stream);
-  const Tensor tidy_ids = work->staging.tidy(row_ids);
-  check_row_ids(tidy_ids, constants_.table_rows);
-  const IntArray ids = work->staging.input("row_ids", tidy_ids, work.queue()).ints();
+  const Tensor dense_ids = work->staging.make_contiguous(row_ids);
+  check_row_ids(dense_ids, constants_.table_rows);
+  const IntArray ids = work->staging.input("row_ids", dense_ids, work.queue()).ints();
   const Address rows = work->staging.output("out", out).data;
   RowRequest request{table_->in_place(count)};
   if (request.view == nullptr) request = work.gatherer().gather(ids, count, work.queue());

@@ -1,6 +1,6 @@
 #include "runtime/named_rows.hpp"
 
-#include "core/threads.hpp"
+#include "base/threads.hpp"
 
 namespace engram {
 namespace {

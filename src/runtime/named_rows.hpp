@@ -2,7 +2,7 @@
 // GPU, so only the rows that the indices name are copied, still quantized.
 #pragma once
 
-#include "ops/operator_plan.hpp"
+#include "onnx_ops/plan/plan.hpp"
 #include "runtime/staging.hpp"
 
 namespace engram {

@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "core/error.hpp"
-#include "core/fork.hpp"
-#include "core/threads.hpp"
+#include "base/error.hpp"
+#include "base/fork.hpp"
+#include "base/threads.hpp"
 #include "runtime/devices.hpp"
 
 namespace engram {
@@ -104,7 +104,7 @@ IntArray OperatorLaunch::integers(std::string_view name, const Tensor& tensor) c
 
 Spans OperatorLaunch::with_offsets(Spans spans, const Tensor& offsets) const {
   if (!offsets) return spans;
-  const Tensor tidy = staging().tidy(offsets);
+  const Tensor tidy = staging().make_contiguous(offsets);
   if (tidy.place.is_host()) check_offsets({spans.tokens, spans.sequences, tidy.ints()});
   spans.offsets = integers(kOffsetsName, tidy);
   return spans;

@@ -1,6 +1,6 @@
 #include "runtime/operators.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 #include "runtime/named_rows.hpp"
 #include "runtime/operator_launch.hpp"
 

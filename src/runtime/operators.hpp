@@ -2,7 +2,7 @@
 // device, and calls its kernel.
 #pragma once
 
-#include "ops/operator_plan.hpp"
+#include "onnx_ops/plan/plan.hpp"
 
 namespace engram {
 

@@ -1,6 +1,6 @@
 #include "runtime/pending.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 #include "runtime/state.hpp"
 
 namespace engram {

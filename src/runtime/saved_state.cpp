@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram {
 namespace {
@@ -84,19 +84,19 @@ uint64_t fingerprint_of(const LayerDescription& description) {
     const std::span bytes = std::as_bytes(std::span(values));
     if (!bytes.empty()) fingerprint = XXH64(bytes.data(), bytes.size(), fingerprint);
   };
-  const LayerShape& shape = description.shape;
+  const LayerShape& shape = description.mixer.shape;
   add(std::array<int64_t, 7>{shape.streams, shape.width, shape.order, shape.heads_per_order,
                              shape.row_width, shape.conv_history(), description.hash.fill});
   add(description.hash.multipliers);
   add(description.hash.sizes);
-  add(description.key_norm);
-  add(description.query_norm);
-  add(description.conv);
+  add(description.mixer.key_norm);
+  add(description.mixer.query_norm);
+  add(description.mixer.conv);
   // Two rows stand for the projection: reading it whole again would slow every load.
   std::vector<float> row(shape.embed_width());
-  decode_rows(description.projection.front(), 0, 1, DType::kF32, row.data());
+  decode_rows(description.mixer.projection.front(), 0, 1, DType::kF32, row.data());
   add(row);
-  const StoredMatrix& last = description.projection.back();
+  const StoredMatrix& last = description.mixer.projection.back();
   decode_rows(last, last.rows - 1, 1, DType::kF32, row.data());
   add(row);
   return fingerprint;

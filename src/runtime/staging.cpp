@@ -1,6 +1,6 @@
 #include "runtime/staging.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram {
 namespace {
@@ -11,7 +11,9 @@ bool is_aligned(const Tensor& tensor) {
   return (base + tensor.data.offset) % bytes_of(tensor.dtype) == 0;
 }
 
-bool is_tidy(const Tensor& tensor) { return tensor.is_contiguous() && is_aligned(tensor); }
+bool is_contiguous_and_aligned(const Tensor& tensor) {
+  return tensor.is_contiguous() && is_aligned(tensor);
+}
 
 Scratch& next_of(std::vector<Scratch>& buffers, size_t& used) {
   if (used == buffers.size()) buffers.emplace_back();
@@ -29,7 +31,8 @@ void Staging::clear() {
 bool Staging::is_usable(std::string_view name, const Tensor& tensor) const {
   if (!tensor) return true;
   if (tensor.place.is_host()) {
-    return tensor.elements() == 0 || (device_.place().is_host() && is_tidy(tensor));
+    return tensor.elements() == 0 ||
+           (device_.place().is_host() && is_contiguous_and_aligned(tensor));
   }
   if (tensor.place != device_.place()) {
     bad_value("{}: the array is on {}, but this call runs on {}", name, tensor.place.text(),
@@ -52,8 +55,8 @@ Tensor Staging::device_like(const Tensor& tensor) {
   return Tensor::dense(data, tensor.dtype, tensor.shape, device_.place());
 }
 
-Tensor Staging::tidy(const Tensor& tensor) {
-  if (!tensor || !tensor.place.is_host() || is_tidy(tensor)) return tensor;
+Tensor Staging::make_contiguous(const Tensor& tensor) {
+  if (!tensor || !tensor.place.is_host() || is_contiguous_and_aligned(tensor)) return tensor;
   const Tensor copy = host_like(tensor);
   copy_on_host(copy, tensor);
   return copy;
@@ -69,13 +72,13 @@ Tensor Staging::input(std::string_view name, const Tensor& tensor, Queue queue) 
       bad_value("{}: the array is on the host, but a graph can capture only arrays on {}", name,
                 device_.place().text());
     }
-    device_.upload(copy.data, tidy(tensor).data.as<void>(), tensor.bytes(), queue);
+    device_.upload(copy.data, make_contiguous(tensor).data.as<void>(), tensor.bytes(), queue);
   }
   return copy;
 }
 
 Tensor Staging::to_host(std::string_view name, const Tensor& tensor, Queue queue) {
-  if (tensor.place.is_host()) return tidy(tensor);
+  if (tensor.place.is_host()) return make_contiguous(tensor);
   const Tensor copy = host_like(tensor);
   device_.download(copy.data.as<void>(), input(name, tensor, queue).data, tensor.bytes(), queue);
   return copy;

@@ -17,11 +17,11 @@ class Staging {
   void clear();
 
   /// A host array made contiguous, so that the host can check it; any other as it is.
-  Tensor tidy(const Tensor& tensor);
+  Tensor make_contiguous(const Tensor& tensor);
 
   Tensor input(std::string_view name, const Tensor& tensor, Queue queue);
 
-  /// Like tidy(), but an array on the device is fetched too, which waits for it.
+  /// Like make_contiguous(), but an array on the device is fetched too, which waits for it.
   Tensor to_host(std::string_view name, const Tensor& tensor, Queue queue);
 
   /// The array for the kernel to write, whole. Its contents reach `tensor` in finish(). With

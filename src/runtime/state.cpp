@@ -1,6 +1,6 @@
 #include "runtime/state.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram {
 namespace {
@@ -83,7 +83,7 @@ void State::run(const Layer::Lease& work, EditKernel kernel, const Tensor& slots
 void State::reset(const Tensor& slots, engram_stream stream) {
   expect_list("slots", slots);
   const Layer::Lease work(*layer_, stream);
-  const Tensor tidy = work->staging.tidy(slots);
+  const Tensor tidy = work->staging.make_contiguous(slots);
   work->check.reset(view_, tidy);
   run(work, &Pass::reset, work->staging.input("slots", tidy, work.queue()), {});
 }
@@ -93,8 +93,8 @@ void State::fork(const Tensor& sources, const Tensor& targets, engram_stream str
   expect_list("targets", targets, "like sources", sources);
   const Layer::Lease work(*layer_, stream);
   Staging& staging = work->staging;
-  const Tensor from = staging.tidy(sources);
-  const Tensor to = staging.tidy(targets);
+  const Tensor from = staging.make_contiguous(sources);
+  const Tensor to = staging.make_contiguous(targets);
   work->check.fork(view_, from, to);
   run(work, &Pass::fork, staging.input("targets", to, work.queue()),
       staging.input("sources", from, work.queue()));
@@ -115,12 +115,12 @@ void State::rollback(const Tensor& slots, const Tensor& counts, engram_stream st
   expect_list("counts", counts, "like slots", slots);
   const Layer::Lease work(*layer_, stream);
   Staging& staging = work->staging;
-  const Tensor tidy_slots = staging.tidy(slots);
-  const Tensor tidy_counts = staging.tidy(counts);
-  work->check.rollback(view_, tidy_slots, tidy_counts);
+  const Tensor dense_slots = staging.make_contiguous(slots);
+  const Tensor dense_counts = staging.make_contiguous(counts);
+  work->check.rollback(view_, dense_slots, dense_counts);
   for (const SlotWrite& write : work->check.written()) expect_allowance(write, work.queue());
-  run(work, &Pass::rollback, staging.input("slots", tidy_slots, work.queue()),
-      staging.input("counts", tidy_counts, work.queue()));
+  run(work, &Pass::rollback, staging.input("slots", dense_slots, work.queue()),
+      staging.input("counts", dense_counts, work.queue()));
 }
 
 Address State::address_of_slot(int64_t slot) const {

@@ -1,6 +1,6 @@
 #include "runtime/stored_rows.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 #include "table/layout.hpp"
 
 namespace engram {
@@ -56,9 +56,9 @@ void lookup_stored(Layer& layer, const Tensor& row_ids, const Tensor& out, engra
   if (count == 0) return;
 
   const Layer::Lease work(layer, stream);
-  const Tensor tidy_ids = work->staging.tidy(row_ids);
-  check_row_ids(tidy_ids, layer.constants().table_rows);
-  const IntArray ids = work->staging.input("row_ids", tidy_ids, work.queue()).ints();
+  const Tensor dense_ids = work->staging.make_contiguous(row_ids);
+  check_row_ids(dense_ids, layer.constants().table_rows);
+  const IntArray ids = work->staging.input("row_ids", dense_ids, work.queue()).ints();
   const Address rows = work->staging.output("out", out).data;
   Backend& device = layer.backend();
   RowRequest request{device.place().is_host() ? nullptr : layer.table().in_place(count)};

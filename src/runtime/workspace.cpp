@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "core/fork.hpp"
+#include "base/fork.hpp"
 
 namespace engram {
 

@@ -12,7 +12,7 @@
 namespace engram {
 
 struct Workspace {
-  explicit Workspace(Backend& backend) : staging(backend), lane(backend.new_lane()) {}
+  explicit Workspace(Backend& backend) : staging(backend), lane(backend.new_side_stream()) {}
 
   std::shared_ptr<const void> owner;  // in a graph: what the members below refer to
   engram_stream last_stream = nullptr;
@@ -22,7 +22,7 @@ struct Workspace {
   std::unique_ptr<Pass> pass;            // a layer's; made at the first use
   std::unique_ptr<Gatherer> gatherer;    // likewise
   std::unique_ptr<Operators> operators;  // the operators' pool's; likewise
-  std::unique_ptr<Lane> lane;
+  std::unique_ptr<SideStream> lane;
 };
 
 /// Any thread may use a pool.

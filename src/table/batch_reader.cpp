@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "core/fork.hpp"
+#include "base/fork.hpp"
 
 namespace engram {
 namespace {
@@ -23,7 +23,8 @@ bool read_without_waiting(const FileRead& read) {
 }
 
 /// Asks for each read well before it waits for that. Skips those of size 0.
-void read_ahead(std::span<FileRead> reads) {
+std::exception_ptr read_ahead(std::span<FileRead> reads) {
+  std::exception_ptr error;
   size_t asked = 0;
   for (size_t i = 0; i < reads.size(); ++i) {
     for (; asked < std::min(reads.size(), i + kDepth); ++asked) {
@@ -34,8 +35,14 @@ void read_ahead(std::span<FileRead> reads) {
         posix_fadvise(next.file->descriptor(), next.offset, next.bytes, POSIX_FADV_WILLNEED);
       }
     }
-    reads[i].file->read(reads[i].to, reads[i].offset, reads[i].bytes);
+    try {
+      reads[i].file->read(reads[i].to, reads[i].offset, reads[i].bytes);
+    } catch (const std::exception&) {
+      reads[i].failed = true;
+      if (!error) error = std::current_exception();
+    }
   }
+  return error;
 }
 
 /// Takes the completions that are there, and gives their number.
@@ -87,11 +94,11 @@ void BatchReader::read_by_ring(std::span<FileRead> reads) {
 }
 
 // What the ring left undone, for whatever reason, is read again the plain way, which names errors.
-void BatchReader::read(std::span<FileRead> reads) {
-  if (reads.empty()) return;
+std::exception_ptr BatchReader::read(std::span<FileRead> reads) {
+  if (reads.empty()) return nullptr;
   open_ring();
   if (ring_) read_by_ring(reads);
-  read_ahead(reads);
+  return read_ahead(reads);
 }
 
 }  // namespace engram

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <exception>
 #include <memory>
 #include <span>
 
-#include "core/file.hpp"
+#include "base/file.hpp"
 
 struct io_uring;
 
@@ -14,6 +15,7 @@ struct FileRead {
   int64_t offset;
   int64_t bytes;
   uint8_t* to;
+  bool failed = false;
 };
 
 /// Does many small reads with many in flight: through io_uring, or by read-ahead where the kernel
@@ -22,8 +24,9 @@ class BatchReader {
  public:
   BatchReader() { open_ring(); }
 
-  /// Returns or throws only when no read is in flight. Overwrites `reads`.
-  void read(std::span<FileRead> reads);
+  /// Returns only when no read is in flight. Overwrites the reads' sizes. Marks those that failed,
+  /// and gives the first one's error; the others are done all the same.
+  [[nodiscard]] std::exception_ptr read(std::span<FileRead> reads);
 
  private:
   struct CloseRing {

@@ -7,16 +7,16 @@ namespace {
 
 class DeviceTable final : public Table {
  public:
-  DeviceTable(const Share& share, Memory& device, const TableOptions& options) {
-    if (share.stored().place == device.place()) {
-      view_ = share.view(device.max_buffer_bytes());
+  DeviceTable(const RowRange& range, Memory& device, const TableOptions& options) {
+    if (range.stored().place == device.place()) {
+      view_ = range.view(device.max_buffer_bytes());
       return;
     }
-    expect_room(share.bytes(), device.free_bytes(), device.place().text() + " memory", options);
-    const BlockLayout layout(share.format(), share.rows(), device.max_buffer_bytes());
-    blocks_ = load_to_device(share, layout, device, options);
+    expect_room(range.bytes(), device.free_bytes(), device.place().text() + " memory", options);
+    const BlockLayout layout(range.format(), range.rows(), device.max_buffer_bytes());
+    blocks_ = load_to_device(range, layout, device, options);
     layout.describe(view_, [&](int64_t block) { return address_of(blocks_[block]); });
-    view_.first_row = share.first_row();
+    view_.first_row = range.first_row();
   }
 
   const char* placement() const override { return "device"; }
@@ -33,9 +33,9 @@ class DeviceTable final : public Table {
 
 }  // namespace
 
-std::unique_ptr<Table> device_table(const Share& share, Memory& device,
+std::unique_ptr<Table> device_table(const RowRange& range, Memory& device,
                                     const TableOptions& options) {
-  return std::make_unique<DeviceTable>(share, device, options);
+  return std::make_unique<DeviceTable>(range, device, options);
 }
 
 }  // namespace engram

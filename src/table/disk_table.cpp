@@ -1,9 +1,7 @@
-#include <fcntl.h>
-
 #include <algorithm>
 
-#include "core/fork.hpp"
-#include "core/threads.hpp"
+#include "base/fork.hpp"
+#include "base/threads.hpp"
 #include "table/batch_reader.hpp"
 #include "table/gatherer.hpp"
 #include "table/layout.hpp"
@@ -68,8 +66,8 @@ class WorkerPool {
 
 class DiskReader final : public RowReader {
  public:
-  DiskReader(const Share& share, RowCache& cache, WorkerPool& workers)
-      : share_(share), cache_(cache), workers_(workers) {}
+  DiskReader(const RowRange& range, RowCache& cache, WorkerPool& workers)
+      : range_(range), cache_(cache), workers_(workers) {}
 
   void reserve(int64_t count) override {
     seen_.reserve(2 * count);
@@ -101,7 +99,7 @@ class DiskReader final : public RowReader {
     int64_t first;  // the index that has the same id
   };
 
-  /// Sorts the ids into distinct_ and repeats_, and zeroes the rows that the share does not hold.
+  /// Sorts the ids into distinct_ and repeats_, and zeroes the rows that the range does not hold.
   void deduplicate(IntArray ids, const RowView& to) {
     const int64_t buckets = 2 * to.rows;
     seen_.assign(buckets, -1);
@@ -109,7 +107,7 @@ class DiskReader final : public RowReader {
     repeats_.clear();
     for (int64_t i = 0; i < to.rows; ++i) {
       const int64_t id = ids[i];
-      if (!share_.holds(id)) {
+      if (!range_.holds(id)) {
         zero_row(to, i);
         continue;
       }
@@ -136,13 +134,14 @@ class DiskReader final : public RowReader {
       worker.misses.push_back(rows[i]);
       plan_reads(rows[i], to, worker.reads);
     }
-    worker.reader.read(worker.reads);
+    if (const std::exception_ptr error = worker.reader.read(worker.reads))
+      std::rethrow_exception(error);
     for (const Wanted& row : worker.misses) cache_.insert(row.id, to.row(row.index));
     return std::ssize(worker.misses);
   }
 
   void plan_reads(const Wanted& row, const RowView& to, std::vector<FileRead>& reads) const {
-    const StoredMatrix& stored = share_.stored();
+    const StoredMatrix& stored = range_.stored();
     const ShardSpot spot = stored.locate(row.id);
     const auto& shard = stored.shards[spot.shard];
     const RowBytes target = to.row(row.index);
@@ -152,12 +151,12 @@ class DiskReader final : public RowReader {
         const int64_t offset = shard[p].data.offset + spot.local * to.strides[p];
         reads.push_back({shard[p].file.get(), offset, to.strides[p], bytes});
       } else {
-        share_.read(p, row.id, 1, bytes);
+        range_.read(p, row.id, 1, bytes);
       }
     }
   }
 
-  const Share& share_;
+  const RowRange& range_;
   RowCache& cache_;
   WorkerPool& workers_;
   std::vector<int64_t> seen_;  // a hash table of indices into the call's ids
@@ -165,8 +164,8 @@ class DiskReader final : public RowReader {
   std::vector<Repeat> repeats_;
 };
 
-int64_t cache_size(const Share& share, const TableOptions& options) {
-  const int64_t useful = RowCache::useful_bytes(share.format(), share.rows());
+int64_t cache_size(const RowRange& range, const TableOptions& options) {
+  const int64_t useful = RowCache::useful_bytes(range.format(), range.rows());
   const int64_t available = available_host_bytes();
   if (options.cache_bytes == 0) return std::min({kDefaultCacheBytes, useful, available / 4});
   const int64_t bytes = clamp(options.cache_bytes, 0, useful);
@@ -179,14 +178,14 @@ int64_t cache_size(const Share& share, const TableOptions& options) {
 
 class DiskTable final : public GatheringTable {
  public:
-  DiskTable(const Share& share, Memory& device, const TableOptions& options)
-      : GatheringTable(share, device),
-        cache_(share.format(), cache_size(share, options)),
+  DiskTable(const RowRange& range, Memory& device, const TableOptions& options)
+      : GatheringTable(range, device),
+        cache_(range.format(), cache_size(range, options)),
         workers_(std::min(options.threads, kMostThreads)) {
     // Rows are scattered, so the pages after one would be read for nothing.
-    for (const auto& shard : share.stored().shards) {
+    for (const auto& shard : range.stored().shards) {
       for (const Extent& extent : shard) {
-        if (extent.file) posix_fadvise(extent.file->descriptor(), 0, 0, POSIX_FADV_RANDOM);
+        if (extent.file) extent.file->expect_random_reads();
       }
     }
   }
@@ -196,7 +195,7 @@ class DiskTable final : public GatheringTable {
   bool can_fail() const override { return true; }
 
   std::unique_ptr<RowReader> new_reader() override {
-    return std::make_unique<DiskReader>(share(), cache_, workers_);
+    return std::make_unique<DiskReader>(range(), cache_, workers_);
   }
 
   TableStats stats() const override {
@@ -212,8 +211,9 @@ class DiskTable final : public GatheringTable {
 
 }  // namespace
 
-std::unique_ptr<Table> disk_table(const Share& share, Memory& device, const TableOptions& options) {
-  return std::make_unique<DiskTable>(share, device, options);
+std::unique_ptr<Table> disk_table(const RowRange& range, Memory& device,
+                                  const TableOptions& options) {
+  return std::make_unique<DiskTable>(range, device, options);
 }
 
 }  // namespace engram

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <utility>
 
-#include "core/fork.hpp"
+#include "base/fork.hpp"
 #include "table/layout.hpp"
 #include "table/stage.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <exception>
 
-#include "table/share.hpp"
+#include "table/row_range.hpp"
 #include "table/table.hpp"
 
 namespace engram {
@@ -13,7 +13,7 @@ class RowReader {
  public:
   virtual ~RowReader() = default;
 
-  /// Row i of `to` becomes row ids[i] of the table, or zeros if the share does not hold that.
+  /// Row i of `to` becomes row ids[i] of the table, or zeros if the range does not hold that.
   /// Gives what the call adds to the table's totals, but for the time.
   virtual TableStats read(IntArray ids, const RowView& to, int threads) = 0;
 
@@ -23,16 +23,16 @@ class RowReader {
 
 class GatheringTable : public Table {
  public:
-  GatheringTable(Share share, Memory& device) : share_(std::move(share)), device_(device) {}
+  GatheringTable(RowRange range, Memory& device) : range_(std::move(range)), device_(device) {}
 
-  const RowFormat& format() const final { return share_.format(); }
-  int64_t first_row() const final { return share_.first_row(); }
-  int64_t rows() const final { return share_.rows(); }
+  const RowFormat& format() const final { return range_.format(); }
+  int64_t first_row() const final { return range_.first_row(); }
+  int64_t rows() const final { return range_.rows(); }
   std::unique_ptr<Gatherer> new_gatherer() final;
   void check() final;
   TableStats stats() const override;
 
-  const Share& share() const { return share_; }
+  const RowRange& range() const { return range_; }
   Memory& device() const { return device_; }
 
   virtual std::unique_ptr<RowReader> new_reader() = 0;
@@ -45,7 +45,7 @@ class GatheringTable : public Table {
   void defer(std::exception_ptr error);
 
  private:
-  Share share_;
+  RowRange range_;
   Memory& device_;
   TableStats totals_;         // under the brief lock
   std::exception_ptr error_;  // the same

@@ -6,7 +6,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "core/threads.hpp"
+#include "base/threads.hpp"
 #include "table/gatherer.hpp"
 #include "table/load.hpp"
 #include "table/placements.hpp"
@@ -86,27 +86,27 @@ class MemoryReader final : public RowReader {
   bool for_bus_;
 };
 
-Buffer private_copy(const Share& share, const TableOptions& options) {
-  expect_room(share.bytes(), available_host_bytes(), "host memory", options);
-  Buffer copy = allocate_host(BlockLayout(share.format(), share.rows()).bytes());
-  load_to_host(share, static_cast<uint8_t*>(copy.get()), options);
+Buffer private_copy(const RowRange& range, const TableOptions& options) {
+  expect_room(range.bytes(), available_host_bytes(), "host memory", options);
+  Buffer copy = allocate_host(BlockLayout(range.format(), range.rows()).bytes());
+  load_to_host(range, static_cast<uint8_t*>(copy.get()), options);
   return copy;
 }
 
 class HostTable final : public GatheringTable {
  public:
-  HostTable(const Share& share, Memory& device, const TableOptions& options)
-      : GatheringTable(share, device),
+  HostTable(const RowRange& range, Memory& device, const TableOptions& options)
+      : GatheringTable(range, device),
         placement_(options.placement == "device" ? "device" : "host"),
         gathers_(options.threads >= kFewestGatherThreads) {
-    if (share.is_borrowed()) {
-      view_ = share.view(std::numeric_limits<int64_t>::max());
+    if (range.is_borrowed()) {
+      view_ = range.view(std::numeric_limits<int64_t>::max());
     } else {
-      const BlockLayout layout(share.format(), share.rows());
-      copy_ = options.shared_name.empty() ? private_copy(share, options)
-                                          : shared_host_copy(share, options);
+      const BlockLayout layout(range.format(), range.rows());
+      copy_ = options.shared_name.empty() ? private_copy(range, options)
+                                          : shared_host_copy(range, options);
       layout.describe(view_, address_of(copy_));
-      view_.first_row = share.first_row();
+      view_.first_row = range.first_row();
     }
     if (!device.place().is_host()) map();
   }
@@ -128,7 +128,7 @@ class HostTable final : public GatheringTable {
   void map() {
     if (view_.shards.size() != 1 || view_.rows == 0) return;
     // A borrowed array may be the mapping of a file that is larger than memory.
-    if (!copy_ && share().bytes() > sysconf(_SC_PHYS_PAGES) / 10 * 9 * sysconf(_SC_PAGESIZE))
+    if (!copy_ && range().bytes() > sysconf(_SC_PHYS_PAGES) / 10 * 9 * sysconf(_SC_PAGESIZE))
       return;
     RowView mapped = view_;
     std::array<Buffer, kPlanes> mappings;
@@ -156,8 +156,9 @@ class HostTable final : public GatheringTable {
 
 }  // namespace
 
-std::unique_ptr<Table> host_table(const Share& share, Memory& device, const TableOptions& options) {
-  return std::make_unique<HostTable>(share, device, options);
+std::unique_ptr<Table> host_table(const RowRange& range, Memory& device,
+                                  const TableOptions& options) {
+  return std::make_unique<HostTable>(range, device, options);
 }
 
 }  // namespace engram

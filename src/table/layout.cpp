@@ -1,6 +1,6 @@
 #include "table/layout.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram {
 

@@ -1,8 +1,8 @@
 // How rows lie in the memory that this part allocates.
 #pragma once
 
-#include "core/function_ref.hpp"
-#include "core/rows.hpp"
+#include "base/function_ref.hpp"
+#include "formats/rows.hpp"
 
 namespace engram {
 

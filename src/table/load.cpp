@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "core/threads.hpp"
+#include "base/threads.hpp"
 #include "table/room.hpp"
 
 namespace engram {
@@ -16,16 +16,16 @@ constexpr int64_t kBytesBetweenChecks = 128 << 20;
 int64_t piece_rows(int64_t stride) { return round_up(ceil_div(kPieceBytes, stride), 4); }
 
 /// Reads one plane of consecutive rows on all threads. `report` runs on the caller's alone.
-void read_pieces(const Share& share, int plane, int64_t first, int64_t count, uint8_t* to,
+void read_pieces(const RowRange& range, int plane, int64_t first, int64_t count, uint8_t* to,
                  int threads, PreparePiece prepare, FunctionRef<void(int64_t)> report) {
-  const int64_t stride = plane_bytes(share.format(), plane);
+  const int64_t stride = plane_bytes(range.format(), plane);
   const int64_t step = piece_rows(stride);
   std::atomic<int64_t> done = 0;
   parallel_for(threads, ceil_div(count, step), [&](int64_t piece, int worker) {
     const int64_t rows = std::min(step, count - piece * step);
     uint8_t* start = to + piece * step * stride;
     if (prepare != nullptr) prepare(start, rows * stride);
-    share.read(plane, first + piece * step, rows, start);
+    range.read(plane, first + piece * step, rows, start);
     done += rows * stride;
     if (worker == 0) report(done);
   });
@@ -33,29 +33,29 @@ void read_pieces(const Share& share, int plane, int64_t first, int64_t count, ui
 
 }  // namespace
 
-void load_to_host(const Share& share, uint8_t* to, const TableOptions& options,
+void load_to_host(const RowRange& range, uint8_t* to, const TableOptions& options,
                   PreparePiece prepare) {
-  const BlockLayout layout(share.format(), share.rows());
+  const BlockLayout layout(range.format(), range.rows());
   int64_t before = 0;
   int64_t checked = 0;
   const auto report = [&](int64_t done_in_plane) {
     const int64_t done = before + done_in_plane;
-    options.progress.report(done, share.bytes());
+    options.progress.report(done, range.bytes());
     if (done - checked < kBytesBetweenChecks) return;
     checked = done;
-    expect_room(share.bytes() - done, available_host_bytes(), "host memory to finish loading",
+    expect_room(range.bytes() - done, available_host_bytes(), "host memory to finish loading",
                 options);
   };
   report(0);
   for (int p = 0; p < kPlanes && layout.stride(p) > 0; ++p) {
-    read_pieces(share, p, share.first_row(), share.rows(), to + layout.plane_offset(0, p),
+    read_pieces(range, p, range.first_row(), range.rows(), to + layout.plane_offset(0, p),
                 options.threads, prepare, report);
-    before += share.rows() * layout.stride(p);
+    before += range.rows() * layout.stride(p);
   }
-  options.progress.report(share.bytes(), share.bytes());
+  options.progress.report(range.bytes(), range.bytes());
 }
 
-std::vector<Buffer> load_to_device(const Share& share, const BlockLayout& layout, Memory& device,
+std::vector<Buffer> load_to_device(const RowRange& range, const BlockLayout& layout, Memory& device,
                                    const TableOptions& options) {
   std::vector<Buffer> blocks(layout.blocks());
   for (int64_t b = 0, held = 0; b < layout.blocks(); held += layout.bytes(b++)) {
@@ -64,7 +64,7 @@ std::vector<Buffer> load_to_device(const Share& share, const BlockLayout& layout
     } catch (const Error& error) {
       // A device that cannot tell its free memory has now shown it.
       if (error.status() == ENGRAM_ERROR_MEMORY && b > 0) {
-        expect_room(share.bytes(), held, device.place().text() + " memory", options);
+        expect_room(range.bytes(), held, device.place().text() + " memory", options);
       }
       throw;
     }
@@ -74,7 +74,7 @@ std::vector<Buffer> load_to_device(const Share& share, const BlockLayout& layout
   std::array<Scratch, 2> stages;
   const int threads = std::min(options.threads, 16);
   int64_t done = 0;
-  options.progress.report(0, share.bytes());
+  options.progress.report(0, range.bytes());
   for (int64_t b = 0; b < layout.blocks(); ++b) {
     for (int p = 0; p < kPlanes && layout.stride(p) > 0; ++p) {
       const int64_t stride = layout.stride(p);
@@ -83,14 +83,14 @@ std::vector<Buffer> load_to_device(const Share& share, const BlockLayout& layout
         const int64_t rows = std::min(step, layout.rows(b) - row);
         const int64_t padded = round_up(rows * stride, 4);
         auto* stage = stages[0].reserve_pinned(device, padded).as<uint8_t>();
-        read_pieces(share, p, share.first_row() + layout.first_row(b) + row, rows, stage, threads,
+        read_pieces(range, p, range.first_row() + layout.first_row(b) + row, rows, stage, threads,
                     nullptr, [](int64_t) {});
         device.wait({});
         device.upload_pinned(address_of(blocks[b]) + layout.plane_offset(b, p) + row * stride,
                              stage, padded, {});
         std::swap(stages[0], stages[1]);
         done += rows * stride;
-        options.progress.report(done, share.bytes());
+        options.progress.report(done, range.bytes());
       }
     }
   }

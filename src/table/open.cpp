@@ -19,10 +19,10 @@ void check_options(const TableOptions& options) {
 }
 
 /// Null if the rows do not fit there.
-std::unique_ptr<Table> if_it_fits(decltype(host_table) open, const Share& share, Memory& device,
+std::unique_ptr<Table> if_it_fits(decltype(host_table) open, const RowRange& range, Memory& device,
                                   const TableOptions& options) {
   try {
-    return open(share, device, options);
+    return open(range, device, options);
   } catch (const Error& error) {
     if (error.status() != ENGRAM_ERROR_MEMORY) throw;
     return nullptr;
@@ -30,9 +30,9 @@ std::unique_ptr<Table> if_it_fits(decltype(host_table) open, const Share& share,
 }
 
 /// The caller's memory is copied only when "device" asks for that.
-std::unique_ptr<Table> open_borrowed(const Share& share, Memory& device,
+std::unique_ptr<Table> open_borrowed(const RowRange& range, Memory& device,
                                      const TableOptions& options) {
-  const Place place = share.stored().place;
+  const Place place = range.stored().place;
   const std::string& placement = options.placement;
   if (!place.is_host() && place != device.place()) {
     bad_value("table: the array is in {} memory, but the layer runs in {} memory", place.text(),
@@ -43,7 +43,7 @@ std::unique_ptr<Table> open_borrowed(const Share& share, Memory& device,
               place.text());
   }
   const bool on_gpu = !place.is_host() || (placement == "device" && !device.place().is_host());
-  return on_gpu ? device_table(share, device, options) : host_table(share, device, options);
+  return on_gpu ? device_table(range, device, options) : host_table(range, device, options);
 }
 
 }  // namespace
@@ -51,23 +51,23 @@ std::unique_ptr<Table> open_borrowed(const Share& share, Memory& device,
 std::unique_ptr<Table> open_table(const StoredMatrix& stored, Memory& device,
                                   const TableOptions& options) {
   check_options(options);
-  const Share share(stored, options.shard_rank, options.shard_count);
-  if (!options.shared_name.empty() && !share.is_in_files()) {
+  const RowRange range(stored, options.shard_rank, options.shard_count);
+  if (!options.shared_name.empty() && !range.is_in_files()) {
     bad_value("shared_table: only a table in files can be shared, and this one is in memory");
   }
-  if (share.is_borrowed()) return open_borrowed(share, device, options);
+  if (range.is_borrowed()) return open_borrowed(range, device, options);
 
   const std::string& placement = options.placement;
   const bool has_gpu = !device.place().is_host();
-  if (placement == "device" && has_gpu) return device_table(share, device, options);
-  if (placement == "device" || placement == "host") return host_table(share, device, options);
+  if (placement == "device" && has_gpu) return device_table(range, device, options);
+  if (placement == "device" || placement == "host") return host_table(range, device, options);
   if (placement == "auto") {
     if (has_gpu && options.shared_name.empty()) {
-      if (auto table = if_it_fits(device_table, share, device, options)) return table;
+      if (auto table = if_it_fits(device_table, range, device, options)) return table;
     }
-    if (auto table = if_it_fits(host_table, share, device, options)) return table;
+    if (auto table = if_it_fits(host_table, range, device, options)) return table;
   }
-  return disk_table(share, device, options);
+  return disk_table(range, device, options);
 }
 
 }  // namespace engram

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "core/rows.hpp"
+#include "formats/rows.hpp"
 
 namespace engram {
 

@@ -26,17 +26,17 @@ constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1
 }
 
 /// The files are part of the name, so that a name used for another table gets another copy.
-std::string notice_name(const Share& share, const std::string& name) {
+std::string notice_name(const RowRange& range, const std::string& name) {
   std::string identity =
-      fmt::format("{} {} {} {}", name.size(), name, share.first_row(), share.rows());
-  for (const auto& shard : share.stored().shards) {
-    for (int p = 0; p < kPlanes && plane_bytes(share.format(), p) > 0; ++p) {
+      fmt::format("{} {} {} {}", name.size(), name, range.first_row(), range.rows());
+  for (const auto& shard : range.stored().shards) {
+    for (int p = 0; p < kPlanes && plane_bytes(range.format(), p) > 0; ++p) {
       struct stat file {};
       if (fstat(shard[p].file->descriptor(), &file) != 0) fail_system("examine the table's file");
       identity +=
           fmt::format(" {} {} {} {}.{} {}.{} {} {}", file.st_dev, file.st_ino, file.st_size,
                       file.st_mtim.tv_sec, file.st_mtim.tv_nsec, file.st_ctim.tv_sec,
-                      file.st_ctim.tv_nsec, shard[p].data.offset, plane_bytes(share.format(), p));
+                      file.st_ctim.tv_nsec, shard[p].data.offset, plane_bytes(range.format(), p));
     }
   }
   // The 1 is the version of BlockLayout and of Segment, which all users of a copy must agree on.
@@ -134,24 +134,24 @@ void make_huge(uint8_t* start, int64_t bytes) {
   }
 }
 
-Buffer create(const Share& share, const TableOptions& options, const Notice& notice,
+Buffer create(const RowRange& range, const TableOptions& options, const Notice& notice,
               const std::string& name) {
-  const int64_t bytes = std::max<int64_t>(1, BlockLayout(share.format(), share.rows()).bytes());
-  expect_room(share.bytes(), available_host_bytes(), "host memory", options);
+  const int64_t bytes = std::max<int64_t>(1, BlockLayout(range.format(), range.rows()).bytes());
+  expect_room(range.bytes(), available_host_bytes(), "host memory", options);
   const int id = shmget(IPC_PRIVATE, bytes, IPC_CREAT | 0600);
   if (id < 0) fail_system("create shared memory of the table's size (see kernel.shmmax)");
   Buffer copy = attach({id, bytes}, name);
   shmctl(id, IPC_RMID, nullptr);
   if (!copy) fail(ENGRAM_ERROR_MEMORY, "shared_table: could not map {} bytes", bytes);
-  load_to_host(share, static_cast<uint8_t*>(copy.get()), options, make_huge);
+  load_to_host(range, static_cast<uint8_t*>(copy.get()), options, make_huge);
   notice.publish(Segment::with_id(id));
   return copy;
 }
 
 }  // namespace
 
-Buffer shared_host_copy(const Share& share, const TableOptions& options) {
-  const std::string name = notice_name(share, options.shared_name);
+Buffer shared_host_copy(const RowRange& range, const TableOptions& options) {
+  const std::string name = notice_name(range, options.shared_name);
   for (;; usleep(20'000)) {
     Notice notice(name, O_CREAT);
     if (!notice.is_open()) fail_system("open a file in /dev/shm");
@@ -160,13 +160,13 @@ Buffer shared_host_copy(const Share& share, const TableOptions& options) {
       const Segment segment = notice.segment();
       Buffer copy = segment.exists() ? attach(segment, name) : nullptr;
       if (copy) {
-        options.progress.report(share.bytes(), share.bytes());
+        options.progress.report(range.bytes(), range.bytes());
         return copy;
       }
       notice.publish({});  // the new segment may get the old one's id
-      return create(share, options, notice, name);
+      return create(range, options, notice, name);
     }
-    options.progress.report(0, share.bytes());
+    options.progress.report(0, range.bytes());
   }
 }
 

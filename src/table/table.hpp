@@ -4,8 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "core/progress.hpp"
-#include "core/rows.hpp"
+#include "base/progress.hpp"
+#include "device/memory.hpp"
+#include "formats/rows.hpp"
 
 namespace engram {
 
@@ -51,7 +52,7 @@ class Table {
 
   virtual const RowFormat& format() const = 0;
 
-  /// The share that is held.
+  /// The range that is held.
   virtual int64_t first_row() const = 0;
   virtual int64_t rows() const = 0;
 

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/error.hpp"
 #include "checkpoint/checkpoint.hpp"
-#include "core/error.hpp"
 
 extern const char* const kFuzzedFiles;  // names, with spaces between them
 
@@ -66,7 +66,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
     const LayerDescription layer = read_checkpoint({folder.path});
     check_matrix(layer.table);
-    for (const StoredMatrix& part : layer.projection) check_matrix(part);
+    for (const StoredMatrix& part : layer.mixer.projection) check_matrix(part);
   } catch (const Error& error) {
     if (error.status() != ENGRAM_ERROR_CHECKPOINT && error.status() != ENGRAM_ERROR_VALUE) throw;
   }

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support import qwen_model
 from support.containers import gguf_blocks, onnx_export, write_gguf, write_onnx

@@ -10,6 +10,7 @@ from ._arguments import StrPath, integer, path_bytes, text
 from ._arrays import Array
 from ._hub import locate
 from ._progress import Progress, reporter
+from ._source import local_source
 
 
 class Conversion(NamedTuple):
@@ -22,10 +23,6 @@ class Conversion(NamedTuple):
     target_table_bytes: int
 
 
-def _index(layer: int | None) -> int | None:
-    return None if layer is None else integer("layer", layer, bits=32)
-
-
 def _table_type(name: str | None) -> str | None:
     return None if name is None else text("table_type", name)
 
@@ -33,7 +30,7 @@ def _table_type(name: str | None) -> str | None:
 def inspect(path: StrPath, layer: int | None = None) -> dict[str, Any]:
     """The family of a local checkpoint, and under "layers" each layer's shapes, table format and
     memory needed. Reads only headers and small weights."""
-    summary: dict[str, Any] = json.loads(_native.inspect(path_bytes("path", path), _index(layer)))
+    summary: dict[str, Any] = json.loads(_native.inspect(local_source("path", path, layer)))
     return summary
 
 
@@ -72,18 +69,20 @@ def convert(
     layer: int | None = None,
     overwrite: bool = False,
     token_map: Array | None = None,
+    zero_centered_norms: bool | None = None,
     progress: Progress = None,
 ) -> Conversion:
     """Writes one layer as one safetensors file that `Layer.load` opens without any other.
 
     Args:
-        source: As for `Layer.load`, and so are `layer` and `token_map`.
+        source: As for `Layer.load`, and so are `layer`, `token_map` and `zero_centered_norms`.
         target: The file. Its name appears only once it is whole.
         table_type: "fp8", "mxfp8", "nvfp4", "mxfp4" or "bf16". None keeps the table as it is.
         overwrite: Whether `target` may replace a file.
     """
-    index = _index(layer)
     how = path_bytes("target", target), _table_type(table_type), bool(overwrite)
-    path = locate("source", source, index)
+    local = locate(
+        "source", source, layer=layer, token_map=token_map, zero_centered_norms=zero_centered_norms
+    )
     with reporter(progress, "Converting") as report:
-        return Conversion(*_native.convert(path, index, token_map, *how, report))
+        return Conversion(*_native.convert(local, *how, report))

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._arguments import StrPath, path_bytes
+from ._arguments import StrPath
 from ._errors import CheckpointError
+from ._source import Source, local_source
 
 # owner/name, then maybe @revision, then maybe a folder or a file in the repository.
 _ADDRESS = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?((?:/\w[^/]*)*)/?", re.ASCII)
@@ -20,22 +21,23 @@ _SPLIT = re.compile(r"-\d{5}(-of-\d{5})(?=\.gguf$)")
 _WEIGHTS = "model.safetensors"
 
 
-def locate(name: str, path: StrPath, layer: int | None) -> bytes:
-    """The local path of a checkpoint, after any download. `name` is the argument's.
+def locate(name: str, path: StrPath, **what: Any) -> Source:
+    """A checkpoint on this machine, after any download. The arguments are `local_source`'s.
 
     Whatever could be meant as a local path is one: only a `str` whose first part names nothing
     here is looked for on the Hub.
     """
-    local = path_bytes(name, path)
+    source = local_source(name, path, **what)
     address = _ADDRESS.fullmatch(path) if isinstance(path, str) else None
-    if address is None or os.path.lexists(local.partition(b"/")[0]):
-        return local
+    if address is None or os.path.lexists(source.path.partition(b"/")[0]):
+        return source
     try:
         import huggingface_hub
     except ImportError as error:
         raise _not_found(path, "a repository id needs `pip install flash-engram[hub]`") from error
     repository, revision, inside = address.groups()
-    return os.fsencode(_Download(huggingface_hub, repository, revision).run(inside[1:], layer))
+    local = _Download(huggingface_hub, repository, revision).run(inside[1:], source.layer)
+    return source._replace(path=os.fsencode(local))
 
 
 def _not_found(path: StrPath, cause: str) -> FileNotFoundError:
@@ -139,7 +141,7 @@ class _Download:
     def _needed(self, name: str, layer: int | None) -> list[str]:
         """The files that those fetched so far ask for."""
         path = os.fsencode(self._folder / name)
-        needed: list[str] = json.loads(_native.checkpoint_files(path, layer))["files"]
+        needed: list[str] = json.loads(_native.checkpoint_files(Source(path, layer)))["files"]
         if "tokenizer.json" in needed and "tokenizer.json" not in self._names:
             needed.append("engram_token_map.json")
         return needed
@@ -151,7 +153,7 @@ class _Download:
         for part in parts:
             self._fetch([part])
             try:
-                _native.inspect(os.fsencode(self._folder / part), layer)
+                _native.inspect(Source(os.fsencode(self._folder / part), layer))
                 break
             except CheckpointError as error:
                 if "is missing" not in str(error):

@@ -100,6 +100,7 @@ class Layer:
         cache_bytes: int | None = None,
         shared_table: str | None = None,
         token_map: Array | None = None,
+        zero_centered_norms: bool | None = None,
         progress: Progress = None,
     ) -> "Layer":
         """Opens the Engram layer of a checkpoint.
@@ -117,6 +118,8 @@ class Layer:
             cache_bytes: Bounds the cache of a table on disk; 0 turns it off.
             shared_table: A name under which processes share one host copy of the table.
             token_map: (vocabulary) int32 compressed ids, in place of those from tokenizer.json.
+            zero_centered_norms: For a file that does not tell, whether its norms' factors are
+                1 + w rather than w.
             progress: A function of the bytes done and in all, or whether to show a line on
                 standard error. By default a terminal gets one.
         """
@@ -130,10 +133,11 @@ class Layer:
             cache_bytes=cache_bytes,
             shared_table=shared_table,
         )
-        index = None if layer is None else integer("layer", layer, bits=32)
-        local = locate("path", path, index)
+        source = locate(
+            "path", path, layer=layer, token_map=token_map, zero_centered_norms=zero_centered_norms
+        )
         with reporter(progress, "Loading the table") as report:
-            return cls(_native.load(local, index, token_map, options, report))
+            return cls(_native.load(source, options, report))
 
     @classmethod
     def from_arrays(

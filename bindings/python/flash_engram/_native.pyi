@@ -1,6 +1,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from ._source import Source
+
 _Batch = tuple[Any, ...]
 
 class LayerOptions:
@@ -41,8 +43,8 @@ class State:
 
 def lookup_stored(layer: Layer, row_ids: Any, out: Any, stream: int, /) -> None: ...
 def dequantize(layer: Layer, stored: Any, out: Any, stream: int, /) -> None: ...
-def inspect(path: bytes, layer: int | None, /) -> str: ...
-def checkpoint_files(path: bytes, layer: int | None, /) -> str: ...
+def inspect(source: Source, /) -> str: ...
+def checkpoint_files(source: Source, /) -> str: ...
 def synth(
     folder: bytes,
     family: str,
@@ -54,9 +56,7 @@ def synth(
     /,
 ) -> None: ...
 def convert(
-    path: bytes,
-    layer: int | None,
-    token_map: Any,
+    source: Source,
     target: bytes,
     table_type: str | None,
     overwrite: bool,
@@ -79,9 +79,7 @@ def connect(array: type, codes: dict[Any, int], export: Callable[..., Any], /) -
 def describe(name: str, array: Any, /) -> tuple[str, tuple[int, ...], int]: ...
 def dtype_code(name: str, /) -> int: ...
 def load(
-    path: bytes,
-    layer: int | None,
-    token_map: Any,
+    source: Source,
     options: LayerOptions,
     progress: Callable[[int, int], object] | None,
     /,

@@ -1,31 +1,17 @@
 #include "engram/checkpoint.h"
 
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-
-#include <deque>
-
-#include "handles.hpp"
 #include "module.hpp"
 #include "options.hpp"
+#include "source.hpp"
 
 namespace engram::python {
 namespace {
 
-using Text = std::optional<std::string>;
-
-const char* text_or_null(const Text& text) { return text ? text->c_str() : nullptr; }
-
-template <class T>
-const T* pointer_to(const std::optional<T>& value) {
-  return value ? &*value : nullptr;
-}
-
 template <auto kAsk>
-std::string describe(const nb::bytes& path, std::optional<int32_t> layer) {
-  const engram_source source{sizeof(engram_source), path.c_str(), pointer_to(layer)};
+std::string describe(nb::handle given) {
+  const Source source(given);
   const char* json = nullptr;
-  run([&] { return kAsk(&source, &json); });
+  run([&] { return kAsk(source.get(), &json); });
   return json;
 }
 
@@ -44,91 +30,17 @@ void synth(const nb::bytes& folder, const std::string& family, const std::string
   progress.run([&] { return engram_checkpoint_synth(path, &options); });
 }
 
-nb::tuple convert(const nb::bytes& path, std::optional<int32_t> layer, nb::handle token_map,
-                  const nb::bytes& target, const Text& table_type, bool overwrite,
+nb::tuple convert(nb::handle given, const nb::bytes& target, const Text& table_type, bool overwrite,
                   nb::object on_progress) {
-  const Array map("token_map", token_map);
-  const engram_source source{sizeof(engram_source), path.c_str(), pointer_to(layer), map.get()};
+  const Source source(given);
   Progress progress(std::move(on_progress));
   const engram_convert_options options{sizeof(engram_convert_options), text_or_null(table_type),
                                        overwrite ? 1 : 0, &Progress::report, &progress};
   engram_convert_report report{sizeof(engram_convert_report)};
   const char* name = target.c_str();
-  progress.run([&] { return engram_checkpoint_convert(&source, name, &options, &report); });
+  progress.run([&] { return engram_checkpoint_convert(source.get(), name, &options, &report); });
   return nb::make_tuple(report.relative_error, report.max_error, report.source_table_bytes,
                         report.target_table_bytes);
-}
-
-/// Owns what an engram_layer_arrays points to. Deques never move their elements.
-class Arguments {
- public:
-  Arguments(nb::dict given, Stream stream) : given_(std::move(given)), stream_(stream) {}
-
-  template <class T>
-  T value(const char* name) const {
-    return nb::cast<T>(given_[name]);
-  }
-
-  const engram_tensor* array(const char* name) { return array(name, given_[name]); }
-
-  /// From None, or the tuple of an engram_matrix's fields.
-  const engram_matrix* matrix(const char* name) {
-    if (given_[name].is_none()) return nullptr;
-    const auto fields = value<nb::tuple>(name);
-    return &matrices_.emplace_back(engram_matrix{
-        sizeof(engram_matrix), array(name, fields[0]), array(name, fields[1]),
-        array(name, fields[2]), text_or_null(texts_.emplace_back(nb::cast<Text>(fields[3]))),
-        pointer_to(scales_.emplace_back(nb::cast<std::optional<float>>(fields[4])))});
-  }
-
- private:
-  const engram_tensor* array(const char* name, const nb::object& object) {
-    return arrays_.emplace_back(name, object, stream_).get();
-  }
-
-  nb::dict given_;
-  Stream stream_;
-  std::deque<Array> arrays_;
-  std::deque<Text> texts_;
-  std::deque<std::optional<float>> scales_;
-  std::deque<engram_matrix> matrices_;
-};
-
-Layer from_arrays(const nb::dict& table, const nb::dict& others, const LayerOptions& options,
-                  nb::object on_progress, Stream stream) {
-  // Only the table outlives this call: the layer has its own copy of all else.
-  auto* borrowed = new Arguments(table, stream);
-  const nb::capsule owner(borrowed, [](void* p) noexcept { delete static_cast<Arguments*>(p); });
-  Arguments in(others, stream);
-  const auto eos_id = in.value<std::optional<int64_t>>("eos_id");
-  const auto conv_epsilon = in.value<std::optional<float>>("conv_epsilon");
-  const engram_layer_arrays arrays{
-      .struct_size = sizeof(engram_layer_arrays),
-      .multipliers = in.array("multipliers"),
-      .head_sizes = in.array("head_sizes"),
-      .head_offsets = in.array("head_offsets"),
-      .token_map = in.array("token_map"),
-      .vocab_size = in.value<int64_t>("vocab_size"),
-      .pad_id = in.value<int64_t>("pad_id"),
-      .eos_id = pointer_to(eos_id),
-      .mask_cuts_own_history = in.value<bool>("mask_cuts_own_history") ? 1 : 0,
-      .row_width = in.value<int32_t>("row_width"),
-      .table = borrowed->matrix("table"),
-      .key_projection = in.matrix("key_projection"),
-      .value_projection = in.matrix("value_projection"),
-      .bias = in.array("bias"),
-      .key_norm = in.array("key_norm"),
-      .query_norm = in.array("query_norm"),
-      .conv_norm = in.array("conv_norm"),
-      .conv = in.array("conv"),
-      .dilation = in.value<int32_t>("dilation"),
-      .epsilon = in.value<float>("epsilon"),
-      .conv_epsilon = pointer_to(conv_epsilon)};
-  Progress progress(std::move(on_progress));
-  const engram_layer_options chosen = options.with(progress);
-  engram_layer* layer = nullptr;
-  progress.run([&] { return engram_layer_from_arrays(&arrays, &chosen, &layer); });
-  return {owner, {layer, {}}};
 }
 
 }  // namespace
@@ -136,11 +48,10 @@ Layer from_arrays(const nb::dict& table, const nb::dict& others, const LayerOpti
 void bind_checkpoint(nb::module_& module) {
   const auto one = nb::arg();
   const auto maybe = nb::arg().none();
-  module.def("inspect", &describe<engram_checkpoint_inspect>, one, maybe);
-  module.def("checkpoint_files", &describe<engram_checkpoint_files>, one, maybe);
+  module.def("inspect", &describe<engram_checkpoint_inspect>);
+  module.def("checkpoint_files", &describe<engram_checkpoint_files>);
   module.def("synth", &synth, one, one, one, maybe, one, one, maybe);
-  module.def("convert", &convert, one, maybe, maybe, one, maybe, one, maybe);
-  module.def("from_arrays", &from_arrays, one, one, one, maybe, one);
+  module.def("convert", &convert, one, one, maybe, one, maybe);
 }
 
 }  // namespace engram::python

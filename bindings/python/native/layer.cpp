@@ -6,6 +6,7 @@
 #include "handles.hpp"
 #include "module.hpp"
 #include "options.hpp"
+#include "source.hpp"
 
 namespace engram::python {
 namespace {
@@ -70,15 +71,12 @@ struct Pending {
   std::unique_ptr<engram_pending, FreeWithoutGil<engram_pending_free>> handle;
 };
 
-Layer load(const nb::bytes& path, std::optional<int32_t> index, nb::handle token_map,
-           const LayerOptions& options, nb::object on_progress) {
-  const Array map("token_map", token_map);
-  const engram_source source{sizeof(engram_source), path.c_str(), index ? &*index : nullptr,
-                             map.get()};
+Layer load(nb::handle given, const LayerOptions& options, nb::object on_progress) {
+  const Source source(given);
   Progress progress(std::move(on_progress));
   const engram_layer_options chosen = options.with(progress);
   engram_layer* layer = nullptr;
-  progress.run([&] { return engram_layer_load(&source, &chosen, &layer); });
+  progress.run([&] { return engram_layer_load(source.get(), &chosen, &layer); });
   return {nb::none(), {layer, {}}};
 }
 
@@ -199,7 +197,7 @@ void bind_layer(nb::module_& module) {
       .def("prefetch", &prefetch)
       .def("apply", &apply, one, maybe, maybe, maybe, one)
       .def("check", &check_values);
-  module.def("load", &load, one, maybe, maybe, one, maybe);
+  module.def("load", &load, one, one, maybe);
 }
 
 }  // namespace engram::python

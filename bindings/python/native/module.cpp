@@ -34,6 +34,7 @@ NB_MODULE(_native, module) {
   bind_options(module);
   bind_layer(module);
   bind_checkpoint(module);
+  bind_from_arrays(module);
   bind_ops(module);
   bind_state(module);
   bind_webgpu(module);

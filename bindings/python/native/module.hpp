@@ -7,6 +7,7 @@ namespace engram::python {
 
 void bind_arrays(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
+void bind_from_arrays(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_layer(nb::module_& module);
 void bind_ops(nb::module_& module);

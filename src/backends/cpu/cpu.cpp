@@ -1,7 +1,7 @@
 #include "backends/cpu/cpu.hpp"
 
-#include "backends/cpu/layer.hpp"
-#include "backends/cpu/operators.hpp"
+#include "backends/cpu/mixer/mixer.hpp"
+#include "backends/cpu/onnx_ops/operators.hpp"
 #include "backends/host/host_backend.hpp"
 
 namespace engram {
@@ -13,7 +13,7 @@ class CpuBackend final : public HostBackend {
 
   std::string name() const override { return "cpu"; }
 
-  std::unique_ptr<DeviceLayer> new_layer(const LayerSetup& setup) override {
+  std::unique_ptr<DeviceLayer> new_layer(const MixerSetup& setup) override {
     return cpu::new_layer(isa_, setup);
   }
 

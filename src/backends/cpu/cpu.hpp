@@ -1,7 +1,7 @@
 // The vectorised, threaded backend for x86-64 and Arm64.
 #pragma once
 
-#include "backends/cpu/isa.hpp"
+#include "backends/cpu/simd/isa.hpp"
 #include "backends/interface/backend.hpp"
 
 namespace engram {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/cpu/prefetch.hpp"
-#include "core/memory.hpp"
+#include "backends/cpu/simd/prefetch.hpp"
+#include "device/memory.hpp"
 
 namespace engram::cpu {
 

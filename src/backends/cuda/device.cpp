@@ -1,8 +1,8 @@
 #include "backends/cuda/device.hpp"
 
 #include "backends/cuda/cuda.hpp"
-#include "core/error.hpp"
-#include "core/fork.hpp"
+#include "base/error.hpp"
+#include "base/fork.hpp"
 
 namespace engram {
 namespace cuda {

@@ -5,7 +5,7 @@
 
 #include "backends/cuda/common/stream.hpp"
 #include "backends/interface/backend.hpp"
-#include "core/function_ref.hpp"
+#include "base/function_ref.hpp"
 
 namespace engram::cuda {
 
@@ -65,9 +65,9 @@ class Device final : public Backend {
 
   std::string name() const override;
   Place place() const override { return {ENGRAM_MEMORY_CUDA, index_}; }
-  std::unique_ptr<DeviceLayer> new_layer(const LayerSetup& setup) override;
+  std::unique_ptr<DeviceLayer> new_layer(const MixerSetup& setup) override;
   std::unique_ptr<Operators> new_operators() override;
-  std::unique_ptr<Lane> new_lane() override;
+  std::unique_ptr<SideStream> new_side_stream() override;
   bool is_capturing(Queue queue) override;
   void keep_with_capture(const std::shared_ptr<void>& object, Queue queue) override;
 

@@ -2,9 +2,9 @@
 #include <mutex>
 
 #include "backends/cuda/common/copy.hpp"
-#include "backends/cuda/common/copy_rows.hpp"
 #include "backends/cuda/device.hpp"
-#include "core/error.hpp"
+#include "backends/cuda/table/copy_rows.hpp"
+#include "base/error.hpp"
 
 namespace engram::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "core/fork.hpp"
+#include "base/fork.hpp"
 
 namespace engram {
 

@@ -26,7 +26,7 @@ class HostBackend : public Backend {
   }
   void wait(Queue /*queue*/) final {}
 
-  std::unique_ptr<Lane> new_lane() final;
+  std::unique_ptr<SideStream> new_side_stream() final;
 };
 
 }  // namespace engram

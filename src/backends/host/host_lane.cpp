@@ -3,15 +3,15 @@
 
 #include "backends/host/background.hpp"
 #include "backends/host/host_backend.hpp"
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram {
 namespace {
 
-class HostLane final : public Lane {
+class HostSideStream final : public SideStream {
  public:
   void start(Work work, Queue queue) override {
-    if (queue.threads == 1) return Lane::start(work, queue);
+    if (queue.threads == 1) return SideStream::start(work, queue);
     work_ = work;
     queue_ = queue;
     background_.start(run, this);
@@ -26,7 +26,7 @@ class HostLane final : public Lane {
 
  private:
   static void run(void* context) {
-    const auto& lane = *static_cast<HostLane*>(context);
+    const auto& lane = *static_cast<HostSideStream*>(context);
     lane.work_.run(lane.work_.context, lane.queue_);
   }
 
@@ -38,6 +38,8 @@ class HostLane final : public Lane {
 
 }  // namespace
 
-std::unique_ptr<Lane> HostBackend::new_lane() { return std::make_unique<HostLane>(); }
+std::unique_ptr<SideStream> HostBackend::new_side_stream() {
+  return std::make_unique<HostSideStream>();
+}
 
 }  // namespace engram

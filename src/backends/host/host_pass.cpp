@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/threads.hpp"
+#include "base/threads.hpp"
 
 namespace engram {
 

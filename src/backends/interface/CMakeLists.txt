@@ -1,1 +1,1 @@
-engram_part(backends/interface USES ops)
+engram_part(backends/interface USES ops onnx_ops)

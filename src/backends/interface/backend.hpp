@@ -1,13 +1,13 @@
 // What a device provides. The runtime has checked every shape and type, and the contents of arrays
 // that were on the host; what arrives here is contiguous, aligned for its element type, not empty,
-// and in the device's memory. A GPU checks contents itself, as math/fault.hpp describes.
+// and in the device's memory. A GPU checks contents itself, as batch/fault.hpp describes.
 #pragma once
 
 #include <memory>
 
-#include "backends/interface/operators.hpp"
-#include "core/error.hpp"
-#include "core/memory.hpp"
+#include "base/error.hpp"
+#include "device/memory.hpp"
+#include "onnx_ops/kernels.hpp"
 #include "ops/layer_plan.hpp"
 
 namespace engram {
@@ -84,14 +84,14 @@ class DeviceLayer {
 };
 
 /// Orders the uses of one workspace, and runs its prefetch beside the caller's work.
-class Lane {
+class SideStream {
  public:
   struct Work {
     void (*run)(void* context, Queue queue);
     void* context;  // alive until join() returns
   };
 
-  virtual ~Lane() = default;
+  virtual ~SideStream() = default;
 
   /// What the queue gets between these two runs after all that the lane's earlier users queued.
   virtual void begin(Queue /*queue*/) {}
@@ -104,8 +104,8 @@ class Lane {
   virtual void join(Queue /*queue*/) {}
 };
 
-struct LayerSetup {
-  const LayerDescription& description;  // alive only during Backend::new_layer
+struct MixerSetup {
+  const MixerDescription& description;  // alive only during Backend::new_layer
   const LayerConstants& constants;      // outlives the DeviceLayer
   bool fp8_projection;                  // the caller chose speed over the accuracy bounds
   int threads;
@@ -116,9 +116,9 @@ class Backend : public Memory {
   /// As the `device` argument spells it.
   virtual std::string name() const = 0;
 
-  virtual std::unique_ptr<DeviceLayer> new_layer(const LayerSetup& setup) = 0;
+  virtual std::unique_ptr<DeviceLayer> new_layer(const MixerSetup& setup) = 0;
   virtual std::unique_ptr<Operators> new_operators() = 0;
-  virtual std::unique_ptr<Lane> new_lane() = 0;
+  virtual std::unique_ptr<SideStream> new_side_stream() = 0;
 
   /// to: [count, row_bytes], each row's planes side by side; zeros for ids that the view lacks.
   /// Only a GPU is asked, and only for a table that its kernels read in place.

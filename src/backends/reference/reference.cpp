@@ -1,8 +1,8 @@
 #include "backends/reference/reference.hpp"
 
 #include "backends/host/host_backend.hpp"
-#include "backends/reference/layer.hpp"
-#include "backends/reference/operators.hpp"
+#include "backends/reference/mixer.hpp"
+#include "backends/reference/onnx_ops.hpp"
 
 namespace engram {
 namespace {
@@ -11,7 +11,7 @@ class ReferenceBackend final : public HostBackend {
  public:
   std::string name() const override { return "reference"; }
 
-  std::unique_ptr<DeviceLayer> new_layer(const LayerSetup& setup) override {
+  std::unique_ptr<DeviceLayer> new_layer(const MixerSetup& setup) override {
     return reference::new_layer(setup);
   }
 

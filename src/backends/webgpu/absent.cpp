@@ -1,6 +1,6 @@
 // All that is compiled of this folder where webgpu.h is not found.
 #include "backends/webgpu/webgpu.hpp"
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram::webgpu {
 namespace {

@@ -1,8 +1,8 @@
 #include <unistd.h>
 
-#include "backends/webgpu/layer/lookup.hpp"
-#include "backends/webgpu/layer/pass.hpp"
-#include "backends/webgpu/ops/operators.hpp"
+#include "backends/webgpu/mixer/pass.hpp"
+#include "backends/webgpu/onnx_ops/operators.hpp"
+#include "backends/webgpu/table/lookup.hpp"
 #include "backends/webgpu/transfers.hpp"
 #include "backends/webgpu/webgpu.hpp"
 
@@ -39,7 +39,7 @@ class WebGpuBackend final : public Backend {
   }
   void wait(Queue /*queue*/) override { transfers_.wait(); }
 
-  std::unique_ptr<DeviceLayer> new_layer(const LayerSetup& setup) override {
+  std::unique_ptr<DeviceLayer> new_layer(const MixerSetup& setup) override {
     return make_layer(device_, *this, setup);
   }
   std::unique_ptr<Operators> new_operators() override {
@@ -52,7 +52,7 @@ class WebGpuBackend final : public Backend {
   }
 
   /// A device has one queue, which orders everything.
-  std::unique_ptr<Lane> new_lane() override { return std::make_unique<Lane>(); }
+  std::unique_ptr<SideStream> new_side_stream() override { return std::make_unique<SideStream>(); }
 
  private:
   Device& device_;

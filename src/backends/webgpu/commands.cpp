@@ -1,6 +1,6 @@
 #include "backends/webgpu/commands.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram::webgpu {
 

@@ -9,8 +9,8 @@
 #include "backends/webgpu/library.hpp"
 #include "backends/webgpu/params_store.hpp"
 #include "backends/webgpu/shader.hpp"
-#include "core/fork.hpp"
-#include "core/memory.hpp"
+#include "base/fork.hpp"
+#include "device/memory.hpp"
 
 namespace engram::webgpu {
 

@@ -6,8 +6,8 @@
 #include <cstdlib>
 
 #include "backends/webgpu/webgpu.hpp"
-#include "core/error.hpp"
-#include "core/fork.hpp"
+#include "base/error.hpp"
+#include "base/fork.hpp"
 
 namespace engram::webgpu {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "backends/webgpu/library.hpp"
 #include "backends/webgpu/shader.hpp"
-#include "core/memory.hpp"
+#include "device/memory.hpp"
 
 namespace engram::webgpu {
 

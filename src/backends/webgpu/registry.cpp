@@ -1,7 +1,7 @@
 // The process's WebGPU devices: the library's own, and those that callers have added.
 #include "backends/webgpu/device.hpp"
 #include "backends/webgpu/webgpu.hpp"
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram::webgpu {
 namespace {

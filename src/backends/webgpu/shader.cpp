@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "core/error.hpp"
-#include "math/portable.hpp"
+#include "base/error.hpp"
+#include "base/portable.hpp"
 
 namespace engram::webgpu {
 namespace {

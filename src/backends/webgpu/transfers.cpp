@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram::webgpu {
 namespace {

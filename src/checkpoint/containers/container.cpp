@@ -1,7 +1,7 @@
 #include "checkpoint/containers/container.hpp"
 
+#include "base/error.hpp"
 #include "checkpoint/limits.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "checkpoint/limits.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {

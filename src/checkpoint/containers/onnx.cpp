@@ -6,8 +6,8 @@
 #include <protozero/pbf_reader.hpp>
 #include <variant>
 
+#include "base/error.hpp"
 #include "checkpoint/limits.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "checkpoint/containers/onnx.hpp"
 #include "checkpoint/matrix.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {

@@ -3,11 +3,11 @@
 #include <exception>
 #include <filesystem>
 
+#include "base/error.hpp"
 #include "checkpoint/containers/gguf.hpp"
 #include "checkpoint/containers/onnx.hpp"
 #include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/converted.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {

@@ -1,7 +1,7 @@
 #include "checkpoint/containers/safetensors.hpp"
 
+#include "base/error.hpp"
 #include "checkpoint/limits.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {

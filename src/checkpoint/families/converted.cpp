@@ -1,8 +1,8 @@
 #include "checkpoint/families/converted.hpp"
 
+#include "base/error.hpp"
 #include "checkpoint/families/family.hpp"
 #include "checkpoint/matrix.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {
@@ -74,31 +74,32 @@ LayerDescription describe(const Container& container, int32_t layer) {
   if (d.dtype == DType::kNone) {
     bad_checkpoint("{} must be float32, bfloat16 or float16", header["dtype"].where());
   }
-  d.shape = {size_of(header["streams"]),
-             size_of(header["width"]),
-             size_of(header["order"]),
-             size_of(header["heads_per_order"]),
-             size_of(header["row_width"]),
-             static_cast<int32_t>(header["conv_kernel"].integer(0, INT32_MAX)),
-             size_of(header["dilation"])};
-  const LayerShape& shape = d.shape;
+  d.mixer.shape = {size_of(header["streams"]),
+                   size_of(header["width"]),
+                   size_of(header["order"]),
+                   size_of(header["heads_per_order"]),
+                   size_of(header["row_width"]),
+                   static_cast<int32_t>(header["conv_kernel"].integer(0, INT32_MAX)),
+                   size_of(header["dilation"])};
+  const LayerShape& shape = d.mixer.shape;
   validate(shape, ENGRAM_ERROR_CHECKPOINT);
   d.hash = hash_of(container, header, shape);
-  d.epsilon = epsilon_of(header["epsilon"], -1);
-  d.conv_epsilon = epsilon_of(header["conv_epsilon"], -1);
+  d.mixer.epsilon = epsilon_of(header["epsilon"], -1);
+  d.mixer.conv_epsilon = epsilon_of(header["conv_epsilon"], -1);
   d.table = table_matrix_of(parts_of(container, "table", header["table"], shape.row_width),
                             shape.row_width);
   const auto width = static_cast<int32_t>(shape.embed_width());
   for (const Json& format : header["projection"].items()) {
-    const std::string stem = fmt::format("projection.{}", d.projection.size());
-    d.projection.push_back(matrix_of(parts_of(container, stem, format, width), width));
+    const std::string stem = fmt::format("projection.{}", d.mixer.projection.size());
+    d.mixer.projection.push_back(matrix_of(parts_of(container, stem, format, width), width));
   }
-  if (container.has("bias")) d.bias = read_floats(container.get("bias"), shape.projected_width());
-  d.key_norm = read_floats(container.get("key_norm"), shape.channels());
-  d.query_norm = read_floats(container.get("query_norm"), shape.channels());
+  if (container.has("bias"))
+    d.mixer.bias = read_floats(container.get("bias"), shape.projected_width());
+  d.mixer.key_norm = read_floats(container.get("key_norm"), shape.channels());
+  d.mixer.query_norm = read_floats(container.get("query_norm"), shape.channels());
   if (shape.conv_kernel > 0) {
-    d.conv_norm = read_floats(container.get("conv_norm"), shape.channels());
-    d.conv = read_conv(container.get("conv"), shape);
+    d.mixer.conv_norm = read_floats(container.get("conv_norm"), shape.channels());
+    d.mixer.conv = read_conv(container.get("conv"), shape);
   }
   return d;
 }

@@ -1,12 +1,12 @@
 // DeepSeek V4.1-Flash in safetensors. The hash constants are not stored, but derived.
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "checkpoint/families/family.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
 #include "checkpoint/numpy_random.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {
@@ -52,22 +52,22 @@ LayerDescription describe(const Container& container, int32_t layer) {
   const Json config = text_config(container);
   const std::string stem = prefix(container, layer);
   LayerDescription d{.family = "deepseek_v41", .layer = layer};
-  d.shape = {.streams = size_of(config["hc_mult"]),
-             .width = size_of(config["hidden_size"]),
-             .order = size_of(config["engram_max_ngram_size"]),
-             .heads_per_order = size_of(config["engram_n_heads"]),
-             .row_width = size_of(config["engram_head_dim"])};
-  const LayerShape& shape = d.shape;
+  d.mixer.shape = {.streams = size_of(config["hc_mult"]),
+                   .width = size_of(config["hidden_size"]),
+                   .order = size_of(config["engram_max_ngram_size"]),
+                   .heads_per_order = size_of(config["engram_n_heads"]),
+                   .row_width = size_of(config["engram_head_dim"])};
+  const LayerShape& shape = d.mixer.shape;
   validate(shape, ENGRAM_ERROR_CHECKPOINT);
-  d.epsilon = epsilon_of(config["rms_norm_eps"].or_else(config["norm_eps"]), 1e-20F);
+  d.mixer.epsilon = epsilon_of(config["rms_norm_eps"].or_else(config["norm_eps"]), 1e-20F);
   d.hash = hash_of(container, layer, shape);
   d.table = read_table(container, stem + "embed", rows_needed(d.hash), shape.row_width);
-  d.projection = {
+  d.mixer.projection = {
       read_matrix(container, stem + "wkv", shape.projected_width(), shape.embed_width())};
   const StoredTensor key_norm = container.get(stem + "k_weight");
-  d.key_norm = read_floats(key_norm, shape.channels());
-  d.query_norm = read_floats(container.get(stem + "q_weight"), shape.channels());
-  d.dtype = dtype_of(d.projection[0], key_norm.dtype);
+  d.mixer.key_norm = read_floats(key_norm, shape.channels());
+  d.mixer.query_norm = read_floats(container.get(stem + "q_weight"), shape.channels());
+  d.dtype = dtype_of(d.mixer.projection[0], key_norm.dtype);
   return d;
 }
 

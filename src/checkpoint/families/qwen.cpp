@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/error.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {
@@ -82,33 +82,33 @@ bool has_whole_norms(const Container& container, const std::string& stem, const 
   const bool taps_first = conv.shape.rank() == 3 && conv.shape[1] > 1;
   if (!taps_first && container.metadata["format"].text_or("") != "mlx") return false;
   double sum = 0;
-  for (const auto* norm : {&d.key_norm, &d.query_norm, &d.conv_norm}) {
+  for (const auto* norm : {&d.mixer.key_norm, &d.mixer.query_norm, &d.mixer.conv_norm}) {
     sum = std::accumulate(norm->begin(), norm->end(), sum);
   }
-  return sum > 0.5 * 3 * static_cast<double>(d.shape.channels());
+  return sum > 0.5 * 3 * static_cast<double>(d.mixer.shape.channels());
 }
 
 LayerDescription describe(const Container& container, int32_t layer) {
   const Json config = text_config(container);
   const std::string stem = prefix(container, layer);
-  LayerDescription d{.family = kQwenFamily, .layer = layer, .shape = shape_of(config)};
-  const LayerShape& shape = d.shape;
-  d.epsilon = d.conv_epsilon = epsilon_of(config["rms_norm_eps"], kQwenEpsilon);
+  LayerDescription d{.family = kQwenFamily, .layer = layer, .mixer = {shape_of(config)}};
+  const LayerShape& shape = d.mixer.shape;
+  d.mixer.epsilon = d.mixer.conv_epsilon = epsilon_of(config["rms_norm_eps"], kQwenEpsilon);
   d.hash = hash_of(container, stem + "ple_embedding.", layer, shape);
   d.table = read_table(container, stem + "ple_embedding.ngram_embedding", rows_needed(d.hash),
                        shape.row_width);
   const int64_t embed_width = shape.embed_width();
-  d.projection = {read_matrix(container, stem + "key_proj", shape.channels(), embed_width),
-                  read_matrix(container, stem + "value_proj", shape.width, embed_width)};
+  d.mixer.projection = {read_matrix(container, stem + "key_proj", shape.channels(), embed_width),
+                        read_matrix(container, stem + "value_proj", shape.width, embed_width)};
 
   const StoredTensor conv = container.get(stem + "conv1d.weight");
-  d.conv = read_conv(conv, shape);
-  d.dtype = dtype_of(d.projection[0], conv.dtype);
-  d.key_norm = read_floats(container.get(stem + "norm_key.weight"), shape.channels());
-  d.query_norm = read_floats(container.get(stem + "norm_query.weight"), shape.channels());
-  d.conv_norm = read_floats(container.get(stem + "norm_conv.weight"), shape.channels());
+  d.mixer.conv = read_conv(conv, shape);
+  d.dtype = dtype_of(d.mixer.projection[0], conv.dtype);
+  d.mixer.key_norm = read_floats(container.get(stem + "norm_key.weight"), shape.channels());
+  d.mixer.query_norm = read_floats(container.get(stem + "norm_query.weight"), shape.channels());
+  d.mixer.conv_norm = read_floats(container.get(stem + "norm_conv.weight"), shape.channels());
   if (has_whole_norms(container, stem, conv, d)) return d;
-  for (auto* norm : {&d.key_norm, &d.query_norm, &d.conv_norm}) {
+  for (auto* norm : {&d.mixer.key_norm, &d.mixer.query_norm, &d.mixer.conv_norm}) {
     for (float& weight : *norm) weight += 1;
   }
   return d;

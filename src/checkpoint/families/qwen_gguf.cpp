@@ -1,8 +1,8 @@
 // Qwen3.8-Flash-Next in GGUF, as llama.cpp's converter writes it. The norms' 1 is already added.
+#include "base/error.hpp"
 #include "checkpoint/families/qwen.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/matrix.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {
@@ -36,16 +36,16 @@ int64_t vocab_size_of(const Container& container) {
 
 LayerDescription describe(const Container& container, int32_t layer) {
   LayerDescription d{.family = kQwenFamily, .layer = layer};
-  d.shape = {.streams = size_of(key(container, "hyper_connection.count")),
-             .width = size_of(key(container, "embedding_length")),
-             .order = size_of(key(container, "ple.ngram_size")),
-             .heads_per_order = size_of(key(container, "ple.heads_per_ngram")),
-             .row_width = size_of(key(container, "embedding_length_per_layer_input")),
-             .conv_kernel = size_of(key(container, "ple.conv_kernel"))};
-  d.shape.dilation = d.shape.order;
-  const LayerShape& shape = d.shape;
+  d.mixer.shape = {.streams = size_of(key(container, "hyper_connection.count")),
+                   .width = size_of(key(container, "embedding_length")),
+                   .order = size_of(key(container, "ple.ngram_size")),
+                   .heads_per_order = size_of(key(container, "ple.heads_per_ngram")),
+                   .row_width = size_of(key(container, "embedding_length_per_layer_input")),
+                   .conv_kernel = size_of(key(container, "ple.conv_kernel"))};
+  d.mixer.shape.dilation = d.mixer.shape.order;
+  const LayerShape& shape = d.mixer.shape;
   validate(shape, ENGRAM_ERROR_CHECKPOINT);
-  d.epsilon = d.conv_epsilon =
+  d.mixer.epsilon = d.mixer.conv_epsilon =
       epsilon_of(key(container, "attention.layer_norm_rms_epsilon"), kQwenEpsilon);
 
   d.hash.vocab_size = vocab_size_of(container);
@@ -56,14 +56,14 @@ LayerDescription describe(const Container& container, int32_t layer) {
   d.table = read_table(container, kTable, rows_needed(d.hash), shape.row_width);
 
   const std::string stem = fmt::format("blk.{}.ple_", layer);
-  d.projection = {read_matrix(container, stem + "key", shape.channels(), shape.embed_width()),
-                  read_matrix(container, stem + "value", shape.width, shape.embed_width())};
+  d.mixer.projection = {read_matrix(container, stem + "key", shape.channels(), shape.embed_width()),
+                        read_matrix(container, stem + "value", shape.width, shape.embed_width())};
   // A projection that was decoded at load reads as float32, like the ones that stay quantized.
-  d.dtype = dtype_of(d.projection[0], DType::kF32);
-  d.key_norm = read_floats(container.get(stem + "norm_key.weight"), shape.channels());
-  d.query_norm = read_floats(container.get(stem + "norm_query.weight"), shape.channels());
-  d.conv_norm = read_floats(container.get(stem + "norm_conv.weight"), shape.channels());
-  d.conv = read_conv(container.get(stem + "conv1d.weight"), shape);
+  d.dtype = dtype_of(d.mixer.projection[0], DType::kF32);
+  d.mixer.key_norm = read_floats(container.get(stem + "norm_key.weight"), shape.channels());
+  d.mixer.query_norm = read_floats(container.get(stem + "norm_query.weight"), shape.channels());
+  d.mixer.conv_norm = read_floats(container.get(stem + "norm_conv.weight"), shape.channels());
+  d.mixer.conv = read_conv(container.get(stem + "conv1d.weight"), shape);
   return d;
 }
 

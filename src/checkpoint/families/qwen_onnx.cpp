@@ -2,12 +2,12 @@
 // its EngramGate node, because their names change with the export's options.
 #include <charconv>
 
+#include "base/error.hpp"
 #include "checkpoint/containers/onnx.hpp"
 #include "checkpoint/families/qwen.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
-#include "core/error.hpp"
 
 namespace engram {
 namespace {
@@ -50,9 +50,9 @@ void expect_attribute(const OnnxNode& node, const char* name, int64_t fallback, 
 }
 
 void read_hash(const Container& container, const OnnxNode& node, LayerDescription& d) {
-  d.shape.order = size_of(node.attributes["max_ngram_size"]);
-  d.shape.heads_per_order = size_of(node.attributes["n_head_per_ngram"]);
-  validate(d.shape, ENGRAM_ERROR_CHECKPOINT);
+  d.mixer.shape.order = size_of(node.attributes["max_ngram_size"]);
+  d.mixer.shape.heads_per_order = size_of(node.attributes["n_head_per_ngram"]);
+  validate(d.mixer.shape, ENGRAM_ERROR_CHECKPOINT);
   const int shift = node.op.starts_with("Varlen") ? 1 : 0;  // for cumulative_sequence_length
   HashDescription& hash = d.hash;
   hash.vocab_size =
@@ -61,11 +61,11 @@ void read_hash(const Container& container, const OnnxNode& node, LayerDescriptio
   if (multipliers.dtype != DType::kI64) {
     bad_checkpoint("{} has the type {}, but must be int64", multipliers.where(), multipliers.type);
   }
-  hash.multipliers = read_integers(multipliers, d.shape.order);
-  hash.sizes = read_integers(container.get(node.input(2)), d.shape.heads());
+  hash.multipliers = read_integers(multipliers, d.mixer.shape.order);
+  hash.sizes = read_integers(container.get(node.input(2)), d.mixer.shape.heads());
   const std::string& offsets = node.input(4 + shift);
-  hash.offsets = offsets.empty() ? std::vector<int64_t>(d.shape.heads())
-                                 : read_integers(container.get(offsets), d.shape.heads());
+  hash.offsets = offsets.empty() ? std::vector<int64_t>(d.mixer.shape.heads())
+                                 : read_integers(container.get(offsets), d.mixer.shape.heads());
   const std::string& eos = node.input(5 + shift);
   hash.fill =
       eos.empty() ? node.attributes["pad_id"].integer() : read_integers(container.get(eos), 1)[0];
@@ -107,11 +107,11 @@ void read_convolution(const Container& container, const OnnxNode& gate, LayerDes
                    conv.attributes["activation"].where());
   }
   const StoredTensor weight = container.get(conv.input(1));
-  d.shape.conv_kernel =
-      static_cast<int32_t>(clamp(weight.shape.elements() / d.shape.channels(), 1, 1 << 20));
-  d.shape.dilation = size_of(conv.attributes["dilation"], 1);
-  d.conv = read_conv(weight, d.shape);
-  d.conv_norm = read_floats(container.get(gate.input(5)), d.shape.channels());
+  d.mixer.shape.conv_kernel =
+      static_cast<int32_t>(clamp(weight.shape.elements() / d.mixer.shape.channels(), 1, 1 << 20));
+  d.mixer.shape.dilation = size_of(conv.attributes["dilation"], 1);
+  d.mixer.conv = read_conv(weight, d.mixer.shape);
+  d.mixer.conv_norm = read_floats(container.get(gate.input(5)), d.mixer.shape.channels());
 }
 
 LayerDescription describe(const Container& container, int32_t layer) {
@@ -126,17 +126,18 @@ LayerDescription describe(const Container& container, int32_t layer) {
                    key_norm.shape.text());
   }
   d.table = table_of(container, gather);
-  d.shape = {.streams = static_cast<int32_t>(clamp(key_norm.shape[0], 0, INT32_MAX)),
-             .width = static_cast<int32_t>(clamp(key_norm.shape[1], 0, INT32_MAX)),
-             .row_width = d.table.format.width};
+  d.mixer.shape = {.streams = static_cast<int32_t>(clamp(key_norm.shape[0], 0, INT32_MAX)),
+                   .width = static_cast<int32_t>(clamp(key_norm.shape[1], 0, INT32_MAX)),
+                   .row_width = d.table.format.width};
   read_hash(container, *graph.source_of(gather.input(1)), d);
-  d.epsilon = d.conv_epsilon = epsilon_of(gate.attributes["epsilon"], 1e-5F);
-  d.key_norm = read_floats(key_norm, d.shape.channels());
-  d.query_norm = read_floats(container.get(gate.input(4)), d.shape.channels());
+  d.mixer.epsilon = d.mixer.conv_epsilon = epsilon_of(gate.attributes["epsilon"], 1e-5F);
+  d.mixer.key_norm = read_floats(key_norm, d.mixer.shape.channels());
+  d.mixer.query_norm = read_floats(container.get(gate.input(4)), d.mixer.shape.channels());
   d.dtype = is_float(key_norm.dtype) ? key_norm.dtype : DType::kF32;
-  const int64_t inputs = d.shape.embed_width();
-  d.projection = {read_onnx_projection(container, gate.input(0), d.shape.channels(), inputs),
-                  read_onnx_projection(container, gate.input(2), d.shape.width, inputs)};
+  const int64_t inputs = d.mixer.shape.embed_width();
+  d.mixer.projection = {
+      read_onnx_projection(container, gate.input(0), d.mixer.shape.channels(), inputs),
+      read_onnx_projection(container, gate.input(2), d.mixer.shape.width, inputs)};
   read_convolution(container, gate, d);
   return d;
 }

@@ -10,7 +10,7 @@
 #include "checkpoint/write/pieces.hpp"
 #include "checkpoint/write/quantize.hpp"
 #include "checkpoint/write/safetensors_writer.hpp"
-#include "core/read_plane.hpp"
+#include "formats/read_plane.hpp"
 
 namespace engram {
 namespace {
@@ -189,21 +189,21 @@ JsonObject header_of(const LayerDescription& d, const RowFormat& table) {
       .set("family", d.family)
       .set("layer", d.layer)
       .set("dtype", name_of(d.dtype))
-      .set("streams", d.shape.streams)
-      .set("width", d.shape.width)
-      .set("order", d.shape.order)
-      .set("heads_per_order", d.shape.heads_per_order)
-      .set("row_width", d.shape.row_width)
-      .set("conv_kernel", d.shape.conv_kernel)
-      .set("dilation", d.shape.dilation)
+      .set("streams", d.mixer.shape.streams)
+      .set("width", d.mixer.shape.width)
+      .set("order", d.mixer.shape.order)
+      .set("heads_per_order", d.mixer.shape.heads_per_order)
+      .set("row_width", d.mixer.shape.row_width)
+      .set("conv_kernel", d.mixer.shape.conv_kernel)
+      .set("dilation", d.mixer.shape.dilation)
       .set("vocab_size", d.hash.vocab_size)
       .set("eos_id", d.hash.eos)
       .set("fill_id", d.hash.fill)
       .set("mask_cuts_own_history", d.hash.mask_cuts_own_history)
-      .set("epsilon", double{d.epsilon})
-      .set("conv_epsilon", double{d.conv_epsilon})
+      .set("epsilon", double{d.mixer.epsilon})
+      .set("conv_epsilon", double{d.mixer.conv_epsilon})
       .set("table", format_entry(table, 1));
-  for (const StoredMatrix& part : d.projection) {
+  for (const StoredMatrix& part : d.mixer.projection) {
     header.append("projection", format_entry(part.format, part.rows_per_scale));
   }
   return header;
@@ -218,11 +218,11 @@ void add_small_tensors(const LayerDescription& d, SafetensorsWriter& writer) {
   add("head_sizes", DType::kI64, d.hash.sizes);
   add("head_offsets", DType::kI64, d.hash.offsets);
   add("token_map", DType::kI32, d.hash.token_map);
-  add("bias", DType::kF32, d.bias);
-  add("key_norm", DType::kF32, d.key_norm, {d.shape.streams, d.shape.width});
-  add("query_norm", DType::kF32, d.query_norm, {d.shape.streams, d.shape.width});
-  add("conv_norm", DType::kF32, d.conv_norm, {d.shape.streams, d.shape.width});
-  add("conv", DType::kF32, d.conv, {d.shape.channels(), d.shape.conv_kernel});
+  add("bias", DType::kF32, d.mixer.bias);
+  add("key_norm", DType::kF32, d.mixer.key_norm, {d.mixer.shape.streams, d.mixer.shape.width});
+  add("query_norm", DType::kF32, d.mixer.query_norm, {d.mixer.shape.streams, d.mixer.shape.width});
+  add("conv_norm", DType::kF32, d.mixer.conv_norm, {d.mixer.shape.streams, d.mixer.shape.width});
+  add("conv", DType::kF32, d.mixer.conv, {d.mixer.shape.channels(), d.mixer.shape.conv_kernel});
 }
 
 /// Replacing a file of the source would destroy the rest of the model, or the better table.
@@ -264,7 +264,7 @@ ConvertReport convert_checkpoint(const CheckpointSource& source, const std::stri
       writer.declare("table", kConvertedPlanes, table.format(), layer.table.rows);
   writer.declare("table.scale", DType::kF32, {1});
   std::vector<PlaneNames> projection;
-  for (const StoredMatrix& part : layer.projection) {
+  for (const StoredMatrix& part : layer.mixer.projection) {
     const std::string stem = fmt::format("projection.{}", projection.size());
     projection.push_back(
         writer.declare(stem, kConvertedPlanes, part.format, part.rows, part.rows_per_scale));
@@ -275,7 +275,7 @@ ConvertReport convert_checkpoint(const CheckpointSource& source, const std::stri
   for (size_t i = 0; i < projection.size(); ++i) {
     for (int p = 0; p < kPlanes && !projection[i][p].empty(); ++p) {
       const std::string& name = projection[i][p];
-      writer.write(name, 0, layer.projection[i].shards[0][p].data.as<void>(),
+      writer.write(name, 0, layer.mixer.projection[i].shards[0][p].data.as<void>(),
                    writer.bytes_of(name));
     }
   }

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "base/progress.hpp"
 #include "checkpoint/checkpoint.hpp"
-#include "core/progress.hpp"
 
 namespace engram {
 

@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace engram {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/progress.hpp"
-#include "core/threads.hpp"
-#include "math/portable.hpp"
+#include "base/portable.hpp"
+#include "base/progress.hpp"
+#include "base/threads.hpp"
 
 namespace engram {
 

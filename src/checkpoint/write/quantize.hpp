@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "core/rows.hpp"
+#include "formats/rows.hpp"
 
 namespace engram {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/progress.hpp"
 #include "checkpoint/write/safetensors_writer.hpp"
-#include "core/progress.hpp"
 
 namespace engram {
 

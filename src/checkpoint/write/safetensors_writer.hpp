@@ -4,7 +4,7 @@
 
 #include "checkpoint/json.hpp"
 #include "checkpoint/write/output_file.hpp"
-#include "core/rows.hpp"
+#include "formats/rows.hpp"
 
 namespace engram {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/progress.hpp"
+#include "base/progress.hpp"
 
 namespace engram {
 

@@ -1,4 +1,4 @@
-// Eight FP8 or FP4 codes at a time. The results are those of math/numbers.hpp, NaN included.
+// Eight FP8 or FP4 codes at a time. The results are those of base/numbers.hpp, NaN included.
 #pragma once
 
 #include "backends/cuda/common/pack.cuh"

@@ -11,7 +11,7 @@ __device__ void move(uint8_t* to, const uint8_t* from) {
 }
 
 __global__ void copy_kernel(const __grid_constant__ CopyArgs args) {
-  await_previous();
+  pdl_wait();
   for_each_item(args.units, [&](int64_t rest) {
     uint8_t* to = args.to;
     const uint8_t* from = args.from;

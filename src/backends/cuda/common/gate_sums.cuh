@@ -3,7 +3,7 @@
 
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/common/pack.cuh"
-#include "math/gate.hpp"
+#include "base/gate.hpp"
 
 namespace engram::cuda {
 

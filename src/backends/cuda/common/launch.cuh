@@ -1,7 +1,7 @@
 // Dependent launches. From Hopper on, a kernel starts while the one before it still runs, which
 // hides its launch and lets it load constants early.
 //
-// Every block of every kernel calls await_previous() before it ends, and only that lets the next
+// Every block of every kernel calls pdl_wait() before it ends, and only that lets the next
 // kernel start. So before that call a kernel may read what was written two launches ago or earlier,
 // but only past L1, which is not promised to have dropped older bytes. It may write only what the
 // launch before it does not touch.
@@ -16,7 +16,7 @@ namespace engram::cuda {
 constexpr int kWarp = 32;
 constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 
-__device__ __forceinline__ void await_previous() {
+__device__ __forceinline__ void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
@@ -66,7 +66,7 @@ struct Grid {
   int shared_bytes = 0;
   // A multiprocessor divides its memory between L1 and shared memory only while it is idle. With
   // this, a later kernel that needs nearly all of it can start beside this one.
-  bool leaves_shared = false;
+  bool max_shared_carveout = false;
 };
 
 template <class Args>
@@ -81,7 +81,7 @@ void launch(void (*kernel)(Args), const Grid& grid, const Stream& stream, const 
                                   {cudaLaunchAttributePreferredSharedMemoryCarveout}};
   wishes[0].val.programmaticStreamSerializationAllowed = 1;
   wishes[1].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
-  const unsigned count = stream.overlaps ? 1 + grid.leaves_shared : 0;
+  const unsigned count = stream.overlaps ? 1 + grid.max_shared_carveout : 0;
   const cudaLaunchConfig_t config{grid.blocks,   grid.threads, size_t(grid.shared_bytes),
                                   stream.handle, wishes,       count};
   check(cudaLaunchKernelEx(&config, kernel, args), "launching a kernel");

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "math/numbers.hpp"
+#include "base/numbers.hpp"
 
 namespace engram::cuda {
 

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "math/dtype.hpp"
+#include "base/dtype.hpp"
 
 namespace engram::cuda {
 

@@ -8,11 +8,11 @@ namespace engram::cuda {
 
 /// Those reads are spread over about the time that the fetch takes. In one burst they would stand
 /// in front of each of its loads, and cost it much of what they save.
-constexpr int kWarmingNanoseconds = 3500;
+constexpr int kL2PrefetchNanoseconds = 3500;
 
 /// The start of each row of the weights, for the fetch to bring into L2 before the projection has
 /// started. Addresses and sizes are multiples of 16.
-struct Warming {
+struct L2Prefetch {
   const uint8_t* data = nullptr;
   int64_t stride = 0;
   int32_t rows = 0;

@@ -1,4 +1,4 @@
-// The twin of math/gate.hpp.
+// The twin of base/gate.hpp.
 
 // exp() need not give infinity when it overflows. The select keeps a NaN, which min() may drop.
 fn sigmoid(x: vec4f) -> vec4f {

@@ -1,4 +1,4 @@
-// The twin of math/hash.hpp.
+// The twin of base/ngram_hash.hpp.
 #include lib/int64
 
 struct HeadRange {

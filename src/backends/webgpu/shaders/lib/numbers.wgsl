@@ -1,4 +1,4 @@
-// The twin of math/numbers.hpp, four at a time. A code is in the low bits of its lane.
+// The twin of base/numbers.hpp, four at a time. A code is in the low bits of its lane.
 //
 // NaN and infinity are only ever u32 bits: as f32 constants they do not compile. float16 is done
 // by hand, because WGSL lets its conversions round either way and flush subnormals.

@@ -1,0 +1,97 @@
+// The product in AMX's tiles of bfloat16.
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#include "backends/cpu/gemm/pieces_bf16.hpp"
+
+#define ENGRAM_AMX __attribute__((target("avx512f,avx512bw,avx512bf16,amx-tile,amx-bf16")))
+
+namespace engram::cpu {
+namespace {
+
+constexpr int64_t kTileBytes = 2 * kTileElements;
+constexpr int64_t kPairBytes = 4 * kPanel;
+constexpr int64_t kTileRows = 16;
+constexpr int64_t kGroup = 2 * kTileRows;
+
+// A piece is two thirds of the first-level cache; the inputs and the sums pass through the rest.
+constexpr int64_t kChunkSteps = 16;
+static_assert(kChunkSteps * kTileBytes <= kPieceBufferBytes);
+
+/// Long chunks save loads and stores of the sums. But so long a piece of e4m3 does not fit into the
+/// cache together with its widened form, and with few tokens that costs more.
+int64_t chunk_steps(const BlockProduct& p) {
+  return p.weight_type == DType::kE4M3 && p.tokens <= 4 * kGroup ? kChunkSteps / 2 : kChunkSteps;
+}
+
+/// Eight registers of 16 rows of 64 bytes, as LDTILECFG reads it.
+struct alignas(64) TileConfig {
+  uint8_t palette = 1;
+  uint8_t reserved[15] = {};
+  uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
+  uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
+};
+
+/// Registers 0 to 3 hold sums, 4 and 5 inputs, 6 and 7 weights. The inputs are loaded with the
+/// streaming hint, so that they do not push the piece out of the first-level cache.
+template <bool kBothHalves>
+ENGRAM_AMX void multiply_group(const Piece& piece, const Bf16* inputs, float* sums,
+                               Lookahead& lookahead) {
+  constexpr int64_t kSumsBytes = kSumsStride * sizeof(float);
+  float* lower_sums = sums + kTileRows * kSumsStride;
+  asm volatile("" ::: "memory");  // GCC's tile loads do not tell it that they read memory
+  if (piece.accumulate) {
+    _tile_loadd(0, sums, kSumsBytes);
+    _tile_loadd(1, sums + 16, kSumsBytes);
+    if (kBothHalves) _tile_loadd(2, lower_sums, kSumsBytes);
+    if (kBothHalves) _tile_loadd(3, lower_sums + 16, kSumsBytes);
+  } else {
+    _tile_zero(0);
+    _tile_zero(1);
+    _tile_zero(2);
+    _tile_zero(3);
+  }
+  const uint8_t* weights = piece.weights;
+  for (int64_t step = 0; step < piece.steps; ++step) {
+    _tile_stream_loadd(4, inputs, 64);
+    _tile_loadd(6, weights, kPairBytes);
+    _tile_dpbf16ps(0, 4, 6);
+    _tile_loadd(7, weights + 64, kPairBytes);
+    _tile_dpbf16ps(1, 4, 7);
+    if (kBothHalves) {
+      _tile_stream_loadd(5, inputs + kTileRows * kStep, 64);
+      _tile_dpbf16ps(2, 5, 6);
+      _tile_dpbf16ps(3, 5, 7);
+    }
+    lookahead.turn();
+    inputs += kGroup * kStep;
+    weights += kTileBytes;
+  }
+  _tile_stored(0, sums, kSumsBytes);
+  _tile_stored(1, sums + 16, kSumsBytes);
+  if (kBothHalves) _tile_stored(2, lower_sums, kSumsBytes);
+  if (kBothHalves) _tile_stored(3, lower_sums + 16, kSumsBytes);
+}
+
+ENGRAM_AMX void multiply(const BlockProduct& p) {
+  // An instruction's time grows with its rows, so a few tokens get no more than they fill.
+  TileConfig config;
+  const auto rows = static_cast<uint8_t>(std::min(p.tokens, kTileRows));
+  config.rows[0] = config.rows[1] = config.rows[4] = rows;
+  asm volatile("" : : "r"(&config) : "memory");  // GCC takes LDTILECFG to read 8 bytes only
+  _tile_loadconfig(&config);
+  const auto group = [](const Piece& piece, const Bf16* inputs, float* sums, int64_t tokens,
+                        Lookahead& lookahead) {
+    if (tokens <= kTileRows) return multiply_group<false>(piece, inputs, sums, lookahead);
+    multiply_group<true>(piece, inputs, sums, lookahead);
+  };
+  for_each_bf16_group<kGroup>(p, chunk_steps(p), group);
+  _tile_release();
+}
+
+}  // namespace
+
+ProductKernel amx_product() { return {DType::kBf16, kGroup, &multiply}; }
+
+}  // namespace engram::cpu
+#endif

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/gemm/product.hpp"
+#include "backends/interface/backend.hpp"
+
+namespace engram::cpu {
+
+struct WeightChoice {
+  DType type;
+  bool as_stored;  // the checkpoint's codes are kept
+};
+
+/// A projection is kept no wider than the layer's type, and narrower where that loses nothing or
+/// the caller has asked for it.
+WeightChoice choose_weights(const MixerSetup& setup);
+
+/// The projection's one copy, in the layout of product.hpp. Each stream's key and the value are
+/// filled up with zeros to whole blocks, so that a block belongs to one of them.
+class PackedWeights {
+ public:
+  PackedWeights(Isa isa, const MixerSetup& setup, WeightChoice choice);
+
+  int64_t steps() const { return steps_; }
+
+  /// Has the fields that describe the weights.
+  BlockProduct product_of(int64_t first_panel, int64_t panels) const;
+
+ private:
+  class Packer;
+
+  WeightChoice choice_;
+  int64_t steps_;
+  Buffer tiles_;
+  std::vector<float> scales_;
+};
+
+}  // namespace engram::cpu

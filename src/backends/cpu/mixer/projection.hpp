@@ -1,0 +1,66 @@
+// The keys and the value of a call's tokens, handed over a block at a time while they are in cache.
+#pragma once
+
+#include "backends/cpu/gemm/weights.hpp"
+#include "backends/cpu/table/decode.hpp"
+#include "backends/cpu/worker_scratch.hpp"
+#include "base/function_ref.hpp"
+
+namespace engram::cpu {
+
+/// Up to kBlock outputs of some tokens.
+struct ProjectedBlock {
+  int32_t part;   // the stream of a key, or `streams` for the value
+  int64_t first;  // within the part
+  int64_t count;
+  int64_t first_token;
+  int64_t tokens;
+  const float* sums;  // [tokens, kSumsStride]
+};
+
+/// What a layer keeps of its projection.
+struct Projection {
+  Projection(Isa isa, const MixerSetup& setup, WeightChoice choice);
+
+  ProductKernel kernel;
+  PackedWeights weights;
+  std::vector<float> bias;  // [projected_width], or empty
+};
+
+/// Runs a projection, with the scratch of one call.
+class Projector {
+ public:
+  Projector(Isa isa, const LayerConstants& layer, const Projection& projection);
+
+  /// Of the keys and the value of one token.
+  int64_t blocks() const {
+    return (layer_.shape.streams + 1) * ceil_div(layer_.shape.width, kBlock);
+  }
+
+  void reserve(int64_t tokens, int threads);
+
+  /// rows: [count, embed_width] in the layer's dtype. Different tokens may be set at once.
+  void set_inputs(int64_t first_token, int64_t count, const void* rows);
+
+  /// For the first `tokens` inputs. `take` gets every block once, on any thread.
+  void run(int64_t tokens, int threads, FunctionRef<void(const ProjectedBlock&)> take);
+
+ private:
+  uint8_t* input_at(int64_t token, int64_t step) const;
+  void claim_inputs(int64_t first_token, int64_t count) const;
+  void clear_last_group(int64_t tokens);
+  void multiply(const ProjectedBlock& block, int64_t first_panel, int64_t panels, int worker) const;
+  bool add_panel(const ProjectedBlock& block, int shared, int64_t panel, int worker);
+
+  const LayerConstants& layer_;
+  const Projection& projection_;
+  const ProductKernel& kernel_;
+  Convert to_input_;
+  Scratch inputs_;
+  WorkerScratch<float> sums_;
+  WorkerScratch<uint8_t> buffers_;
+  WorkerScratch<float> shared_sums_;  // for each block that threads share
+  std::vector<int> panels_done_;      // likewise
+};
+
+}  // namespace engram::cpu

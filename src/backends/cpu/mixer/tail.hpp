@@ -1,0 +1,40 @@
+// The vector kernels of the gate and of the convolution in its rank-one form.
+#pragma once
+
+#include "backends/cpu/simd/isa.hpp"
+#include "base/dtype.hpp"
+#include "base/gate.hpp"
+
+namespace engram::cpu {
+
+/// What one tap of the convolution reads for one token and stream: scale * value.
+struct TapInput {
+  const void* value;  // [width], at any alignment
+  float scale;
+};
+
+/// One stream of one token.
+struct MemoryArgs {
+  int64_t width;
+  const void* hidden;
+  void* out;  // may be hidden
+  const void* value;
+  float gate;
+  int32_t tap_count;       // 0 without a convolution
+  const TapInput* inputs;  // [tap_count]
+  const float* taps;       // [tap_count] of [width]
+  int64_t tap_stride;
+};
+
+/// Arrays of void are of the activation type that the kernels were chosen for.
+struct TailKernels {
+  GateSums (*key_sums)(const float* key, const void* query, const float* weight, int64_t size);
+  float (*squares)(const void* value, int64_t size);
+
+  /// out = hidden + gate * value + silu(the convolution).
+  void (*add_memory)(const MemoryArgs& args);
+};
+
+TailKernels tail_kernels(Isa isa, DType dtype);
+
+}  // namespace engram::cpu

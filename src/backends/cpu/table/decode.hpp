@@ -1,0 +1,18 @@
+// Stored rows into float32, and float32 to and from the activation types.
+#pragma once
+
+#include "backends/cpu/simd/isa.hpp"
+#include "formats/row_formats.hpp"
+
+namespace engram::cpu {
+
+/// Writes exactly what decode_element gives for a whole row, and reads no byte outside the row.
+using DecodeRow = void (*)(const RowFormat& format, const RowBytes& row, float* out);
+DecodeRow row_decoder(Isa isa, Encoding encoding);
+
+using Convert = void (*)(const void* from, int64_t count, void* to);
+
+/// Between activation types. They are the same, or one of them is float32.
+Convert converter(Isa isa, DType from, DType to);
+
+}  // namespace engram::cpu

@@ -1,0 +1,93 @@
+// The checks of a batch's contents. They run in the first blocks of the fetch, beside its reads.
+// A block finds all that is wrong with its own sequences, so no verdict needs clearing first.
+#pragma once
+
+#include "backends/cuda/hash/slot_claims.cuh"
+#include "backends/cuda/hash/touch_batch.cuh"
+#include "backends/cuda/mixer/kernels.hpp"
+
+namespace engram::cuda {
+
+/// With no sequences there is still an offset to check.
+inline int check_blocks_for(const Batch& batch) {
+  return batch.tokens == 0 ? 0 : std::max<int>(1, ceil_div(batch.sequences, kCheckThreads));
+}
+
+__device__ __forceinline__ bool whole_call_fails(const CheckArgs& args) {
+  const Batch& batch = args.batch;
+  bool fails = args.failed != nullptr && *args.failed != 0;
+  for (int64_t i = threadIdx.x; batch.offsets && i <= batch.sequences; i += kCheckThreads) {
+    fails |= report(args.fault, check_offset(batch, i));
+  }
+  return __syncthreads_or(fails);
+}
+
+/// The block shares its sequences' tokens, since one sequence may hold nearly all of them.
+__device__ __forceinline__ bool has_bad_token(const CheckArgs& args, int64_t first_sequence) {
+  __shared__ int bad[kCheckThreads];
+  const Batch& batch = args.batch;
+  bad[threadIdx.x] = 0;
+  __syncthreads();
+  const int64_t last_sequence = clamp(first_sequence + kCheckThreads, 0, batch.sequences) - 1;
+  const int64_t begin = sequence_span(batch, first_sequence).begin + threadIdx.x;
+  const int64_t end = sequence_span(batch, last_sequence).end;
+  // Without a branch on what they load, the first loop's loads are all in flight together.
+  bool suspect = false;
+  const auto scan = [&](const auto* ids) {
+#pragma unroll 8
+    for (int64_t t = begin; t < end; t += kCheckThreads) {
+      suspect |= static_cast<uint64_t>(ids[t]) >= static_cast<uint64_t>(args.hash.vocab_size);
+    }
+  };
+  if (batch.ids.element_bytes == 8) {
+    scan(batch.ids.data.as<const int64_t>());
+  } else {
+    scan(batch.ids.data.as<const int32_t>());
+  }
+  for (int64_t t = begin; suspect && t < end; t += kCheckThreads) {
+    const Fault fault = check_token(batch, args.hash, t);
+    if (!fault) continue;
+    const Sequence s = sequence_span(batch, sequence_index_of(batch, t));
+    if (s.live && report(args.fault, fault)) atomicOr(&bad[s.index - first_sequence], 1);
+  }
+  __syncthreads();
+  return bad[threadIdx.x] != 0;
+}
+
+__device__ __forceinline__ bool shares_a_slot(const CheckArgs& args, const Sequence& s) {
+  __shared__ SlotClaims claims;
+  const Batch& batch = args.batch;
+  if (!batch.snapshot_targets && (!batch.slots || batch.sequences == 1)) return false;
+  const int32_t written[] = {s.live ? int32_t(s.slot) : -1, int32_t(snapshot_slot(batch, s))};
+  claims.collect(written[0], written[1], (batch.snapshot_targets ? 2 : 1) * batch.sequences,
+                 [&](int32_t i) {
+                   return i == s.index && i < batch.sequences ? written[0] : written_slot(batch, i);
+                 });
+  bool shares = false;
+#pragma unroll
+  for (const int32_t slot : written) {
+    const auto [first, last] = claims.namers_of(slot);
+    if (first != last) shares = report(args.fault, repeated_slot(batch, first, last));
+  }
+  return shares;
+}
+
+__device__ __forceinline__ void check_sequences(const CheckArgs& args, int block) {
+  const int64_t first = int64_t{block} * kCheckThreads;
+  const Batch& batch = args.batch;
+  Touches touches;
+  touches.add_entries(batch, first + threadIdx.x);
+  touches.settle();
+  const Sequence span = sequence_span(batch, first + threadIdx.x);
+  bool fails = whole_call_fails(args);
+  touches.add_entries(batch, first + threadIdx.x);  // as in the fetch, L1 may be empty again
+  touches.settle();
+  if (!fails && batch.sequences > 0) {
+    fails |= report(args.fault, check_sequence(batch, args.hash, span));
+    fails |= has_bad_token(args, first);
+    fails |= shares_a_slot(args, span);
+  }
+  if (span.index < batch.sequences) args.sequences[span.index].sound = span.live && !fails;
+}
+
+}  // namespace engram::cuda

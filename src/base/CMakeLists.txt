@@ -1,0 +1,2 @@
+engram_part(base)
+target_link_libraries(engram_base PUBLIC fmt::fmt Threads::Threads)

@@ -1,0 +1,1 @@
+engram_part(formats USES base)

@@ -1,0 +1,87 @@
+// Matrices in their storage format: as a checkpoint has them, and as kernels read them.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "base/buffer.hpp"
+#include "base/file.hpp"
+#include "base/tensor.hpp"
+#include "formats/row_formats.hpp"
+
+namespace engram {
+
+/// "bf16", "fp8", "nvfp4", "affine4", "q4_0", ...
+std::string name_of(const RowFormat& format);
+
+/// One plane of consecutive rows, without gaps.
+struct Extent {
+  Address data;                      // with a file: its mapping, and the offset into the file
+  std::shared_ptr<const File> file;  // null for memory
+  Buffer owner;                      // null for a file, and for memory that the caller owns
+};
+
+/// Where a row is among a matrix's shards.
+struct ShardSpot {
+  int64_t shard;
+  int64_t local;      // the row's number in its shard
+  int64_t rows_left;  // in the shard, this one included
+};
+
+/// A matrix in shards of `shard_rows` rows each, of which the last may be shorter, or in shards
+/// that end at `shard_ends`.
+struct StoredMatrix {
+  RowFormat format;
+  int64_t rows = 0;
+  int64_t shard_rows = 0;
+  int64_t rows_per_scale = 1;  // rows that share one row of the scale plane; 1 for a table
+  Place place;                 // a borrowed table may be on a device; all else is on the host
+  std::vector<std::array<Extent, kPlanes>> shards;
+  std::vector<int64_t> shard_ends;  // only for shards of unequal sizes, which are always in files
+
+  int64_t bytes() const { return rows * row_bytes(format); }
+  ShardSpot locate(int64_t index) const;
+
+  /// For a matrix on the host, while its checkpoint is being opened.
+  RowBytes row(int64_t index) const;
+};
+
+/// Dequantizes rows of a host matrix into `out`, [count, width] of `dtype`.
+void decode_rows(const StoredMatrix& matrix, int64_t first, int64_t count, DType dtype, void* out);
+
+/// Dequantizes one row. The plain form of what every backend's fetch does.
+void decode_row(const RowFormat& format, const RowBytes& row, DType dtype, void* out);
+
+/// Rows `first_row` to `first_row + rows` of a table, where a device's kernels can read them.
+/// Any other row reads as zeros. CUDA gets one shard, and WebGPU one for each binding.
+struct RowView {
+  RowFormat format;
+  int64_t first_row = 0;
+  int64_t rows = 0;
+  int64_t shard_rows = 1;
+  std::array<int64_t, kPlanes> strides{};  // bytes from one row to the next
+  std::vector<std::array<Address, kPlanes>> shards;
+
+  bool holds(int64_t id) const { return id >= first_row && id - first_row < rows; }
+
+  /// For a view of host memory that holds the row.
+  RowBytes row(int64_t id) const {
+    const int64_t local = id - first_row;
+    const int64_t shard = shards.size() == 1 ? 0 : local / shard_rows;
+    RowBytes bytes{};
+    for (int p = 0; p < kPlanes; ++p) {
+      bytes.plane[p] = (shards[shard][p] + (local - shard * shard_rows) * strides[p]).as<uint8_t>();
+    }
+    return bytes;
+  }
+};
+
+/// Where a kernel finds the i-th row that it needs.
+struct RowRequest {
+  const RowView* view = nullptr;
+  IntArray ids;           // if present, row i is ids[i]; if not, the kernel hashes its batch ...
+  bool gathered = false;  // ... or, with this set, row i is simply row i of the view
+  Address failed;         // optional uint32; if the gather set it, the whole call passes through
+};
+
+}  // namespace engram

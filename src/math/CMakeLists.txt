@@ -1,1 +1,0 @@
-engram_part(math)

@@ -1,0 +1,1 @@
+engram_part(onnx_ops USES device)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "formats/rows.hpp"
+
+namespace engram {
+
+/// The consecutive rows of a stored table that one rank holds. Ids stay global everywhere.
+class RowRange {
+ public:
+  /// Shares differ by at most one row, whatever the heads' ranges are.
+  RowRange(StoredMatrix stored, int32_t rank, int32_t count);
+
+  const StoredMatrix& stored() const { return stored_; }
+  const RowFormat& format() const { return stored_.format; }
+  int64_t first_row() const { return first_row_; }
+  int64_t rows() const { return rows_; }
+  int64_t bytes() const { return rows_ * row_bytes(format()); }
+  bool holds(int64_t id) const { return id >= first_row_ && id - first_row_ < rows_; }
+
+  /// Whether the rows are in memory that the caller owns, rather than in a checkpoint.
+  bool is_borrowed() const;
+  bool is_in_files() const;
+
+  /// The rows of a borrowed table, which is one array for each plane, where they are.
+  RowView view(int64_t max_shard_bytes) const;
+
+  /// Copies one plane of `count` rows, from the id `first` on, out of files or host memory.
+  void read(int plane, int64_t first, int64_t count, uint8_t* to) const;
+
+ private:
+  StoredMatrix stored_;
+  int64_t first_row_ = 0;
+  int64_t rows_ = 0;
+};
+
+}  // namespace engram

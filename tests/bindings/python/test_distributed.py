@@ -1,0 +1,70 @@
+"""A table divided among ranks on this machine. The checks are in support/ranks.py."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import flash_engram as fe
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+
+
+def launch(folder, launcher, devices):
+    """Gives a function that fails unless a check passed on that many ranks."""
+    paths = [str(Path(__file__).parents[2]), *map(os.path.abspath, sys.path)]
+    result = subprocess.run(
+        [sys.executable, *launcher, "-m", "support.ranks", folder, *devices],
+        env=os.environ | LOOPBACK | {"PYTHONPATH": os.pathsep.join(paths)},
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+
+    def expect_passed(device, check, ranks):
+        passed = list(folder.glob(f"passed/{device}-{check}-*"))
+        assert len(passed) == ranks, result.stdout + result.stderr
+
+    return expect_passed
+
+
+@pytest.fixture(scope="module")
+def gloo(request, tmp_path_factory):
+    """One launch for all the tests and their devices, as each launch imports PyTorch."""
+    tests = [test for test in request.session.items if test.path == request.path]
+    wanted = {test.callspec.params.get("device") for test in tests if hasattr(test, "callspec")}
+    present = {name.partition(":")[0] for name in fe.devices()}
+    return launch(tmp_path_factory.mktemp("gloo"), [], sorted(wanted & present))
+
+
+def test_three_ranks_and_two_equal_one_process(device, gloo):
+    gloo(device, "all_ranks", 3)
+    gloo(device, "two_ranks", 3)
+
+
+def test_a_rank_reads_its_share_and_sends_each_row_once_as_stored(device, gloo):
+    gloo(device, "reads_and_traffic", 3)
+
+
+def test_a_bad_call_fails_on_its_own_rank_and_a_bad_read_on_all(device, gloo):
+    gloo(device, "bad_call", 3)
+    gloo(device, "bad_read", 3)
+
+
+def test_a_load_fails_on_all_ranks_or_on_none(gloo):
+    gloo("reference", "bad_load", 3)
+
+
+def test_a_rank_that_dies_gives_the_others_an_error(gloo):
+    gloo("reference", "dead_rank", 2)
+
+
+@pytest.mark.devices("cuda")
+def test_one_nccl_rank_under_torchrun(tmp_path):
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    expect_passed = launch(tmp_path, torchrun, [])
+    for check in ("all_ranks", "reads_and_traffic", "bad_call", "bad_read"):
+        expect_passed("cuda", check, 1)

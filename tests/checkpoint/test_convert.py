@@ -1,0 +1,281 @@
+"""convert and synth."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import (
+    assert_accurate,
+    qwen_config,
+    qwen_model,
+    qwen_tensors,
+    relative_error,
+    write_qwen,
+    write_safetensors,
+)
+from support.containers import onnx_export, write_gguf, write_onnx
+from support.deepseek import write_deepseek
+from support.formats import decode_blocks, write_checkpoint, write_format
+from support.opening import assert_opens, assert_refused
+
+import flash_engram as fe
+
+E4M3, E2M1 = ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn
+STORED = {"F32": "float32", "BF16": "bfloat16", "U8": "uint8", "F8_E4M3": E4M3}
+STORED |= {"F8_E8M0": ml_dtypes.float8_e8m0fnu}
+
+
+def read_table(path):
+    """The table's tensors, by the safetensors library."""
+    import safetensors
+
+    return {
+        name.removeprefix("table."): np.frombuffer(t["data"], STORED[t["dtype"]]).reshape(
+            t["shape"]
+        )
+        for name, t in safetensors.deserialize(path.read_bytes())
+        if name.startswith("table.")
+    }
+
+
+def group_of(table_type):
+    return 16 if table_type == "nvfp4" else 32
+
+
+def requantized(values, table_type):
+    """What the documented recipe gives, rounded by ml_dtypes."""
+    if table_type == "bf16":
+        return values.astype("bfloat16").astype(np.float32)
+    dtype, top = (E2M1, 6) if table_type.endswith("fp4") else (E4M3, 448)
+    whole = np.abs(values).max() / np.float32(448 * (6 if table_type == "nvfp4" else 1))
+    blocks = np.pad(values, ((0, 0), (0, -values.shape[1] % 32)))
+    blocks = blocks.reshape(len(values), -1, group_of(table_type))
+    step = np.abs(blocks).max(-1, keepdims=True) / np.float32(top)
+    if table_type == "fp8":
+        step = np.float32(1)
+    elif table_type == "nvfp4":
+        step = np.maximum((step / whole).astype(E4M3).astype(np.float32), np.float32(2**-9))
+    else:
+        step, whole = np.exp2(np.ceil(np.log2(np.maximum(step, 2.0**-126)))), np.float32(1)
+    codes = np.clip(blocks / (step * whole), -top, top).astype(dtype).astype(np.float32)
+    return (codes * step * whole).reshape(len(values), -1)[:, : values.shape[1]]
+
+
+@pytest.mark.parametrize("table_type", ["fp8", "nvfp4", "mxfp4", "mxfp8", "bf16"])
+@pytest.mark.parametrize(("width", "head_size"), [(160, 1000), (298, 20)])
+def test_requantizing(tmp_path, rng, table_type, width, head_size):
+    """Several pieces across shards; and rows that end in a short group, past the encoder's span."""
+    model = qwen_model(row_width=width, head_size=head_size)
+    values = rng.standard_normal(model.table.shape, np.float32)
+    values *= np.exp2(rng.integers(-12, 3, (len(values), 1))).astype(np.float32)
+    values[7] = 0
+    source = write_qwen(tmp_path / "source", dataclasses.replace(model, table=values), shards=3)
+    report = fe.convert(source, tmp_path / "layer.safetensors", table_type)
+
+    expected, stored = requantized(values, table_type), read_table(tmp_path / "layer.safetensors")
+    decoded = stored["codes"].astype(np.float32)
+    if "scales" in stored:
+        decoded = decode_blocks(stored["codes"], stored["scales"], group_of(table_type))
+    np.testing.assert_array_equal(decoded * stored["scale"], expected)
+    layer = assert_opens(tmp_path / "layer.safetensors", dataclasses.replace(model, table=expected))
+    assert (layer.table_format, layer.family, layer.layer) == (table_type, "qwen4_exp", 1)
+    assert report.relative_error == pytest.approx(relative_error(expected, values))
+    assert report.max_error == np.abs(expected - values).max()
+    assert report[2:] == (values.nbytes, layer.table_bytes)
+
+
+@pytest.mark.parametrize("table_type", ["fp8", "nvfp4", "mxfp4"])
+@pytest.mark.parametrize("name", ["mxfp8", "nvfp4", "affine5-32-float16", "IQ4_NL"])
+def test_requantizing_a_quantized_table(tmp_path, name, table_type):
+    """Its few distinct values make many ties."""
+    model = write_format(tmp_path / "source", name, 96, head_size=23)
+    fe.convert(tmp_path / "source", tmp_path / "layer", table_type)
+    found = fe.Layer.load(tmp_path / "layer", dtype="float32").lookup(np.arange(len(model.table)))
+    np.testing.assert_array_equal(found, requantized(model.table, table_type))
+
+
+@pytest.mark.parametrize("name", ["f16", "fp8", "nvfp4", "mlx-mxfp8", "affine5-32-float16", "Q5_0"])
+def test_extracting_keeps_the_table(tmp_path, name):
+    model = write_format(tmp_path / "source", name, 96)
+    assert fe.convert(tmp_path / "source", tmp_path / "layer").max_error == 0
+    assert_opens(tmp_path / "layer", model)
+
+
+def test_a_deepseek_layer_takes_its_token_map_along(tmp_path, rng):
+    model = write_deepseek(tmp_path / "source")[14]
+    fe.convert(tmp_path / "source", tmp_path / "layer.safetensors", layer=14)
+    assert fe.inspect(tmp_path)["layers"][0]["projection_format"] == "mxfp8"
+    layer = assert_opens(tmp_path, model)
+    ids, hidden = model.inputs(rng, (1, 20))
+    mask = rng.random(ids.shape) > 0.3
+    assert_accurate(layer(ids, hidden, mask=mask), model, ids, hidden, mask=mask)
+
+
+def test_a_file_of_version_1_still_opens(tmp_path):
+    """The file is as the first release wrote it. Never write it anew."""
+    data = Path(__file__).parents[1] / "data"
+    known = json.loads((data / "converted_v1.json").read_text())
+    layer = fe.Layer.load(data / "converted_v1.safetensors")
+    hidden = np.float32(known["hidden"])
+    assert relative_error(layer(known["ids"], hidden) - hidden, np.array(known["term"])) <= 1e-4
+    newer = (data / "converted_v1.safetensors").read_bytes().replace(b'ion\\":1', b'ion\\":2')
+    (tmp_path / "newer").write_bytes(newer)
+    with pytest.raises(fe.CheckpointError, match="version 2, but this release reads up to 1"):
+        fe.Layer.load(tmp_path / "newer")
+
+
+def test_a_family_is_a_plain_name(checkpoint, tmp_path):
+    path = tmp_path / "layer"
+    fe.convert(checkpoint, path)
+    path.write_bytes(path.read_bytes().replace(b"qwen4_exp", rb"qwen4\\\""))
+    assert_refused(path, "family must be a name")
+
+
+@pytest.mark.parametrize("source", ["m.gguf", "m.safetensors"])
+def test_a_converted_layer_does_not_take_its_sources_place(tmp_path, model, source):
+    if source == "m.gguf":
+        write_gguf(tmp_path / source, model)
+    else:
+        (write_qwen(tmp_path, model) / "model.safetensors").rename(tmp_path / source)
+    for name in ("layer.safetensors", "layer-1-of-02.safetensors"):
+        fe.convert(tmp_path, tmp_path / name, "nvfp4")
+        assert fe.inspect(tmp_path / name)["layers"][0]["table_format"] == "nvfp4"
+        assert_opens(tmp_path, model)
+    (tmp_path / source).unlink()
+    assert_refused(tmp_path, "2 models; give the path of one")
+
+
+def test_a_folder_stands_for_its_model_safetensors_whatever_lies_beside_it(tmp_path, model):
+    source = write_qwen(tmp_path / "source", model)
+    fe.convert(source, tmp_path / "model.safetensors", "nvfp4")
+    write_safetensors(tmp_path / "inputs.safetensors", {"ids": np.arange(3)})
+    assert fe.inspect(tmp_path)["layers"][0]["table_format"] == "nvfp4"
+
+
+def test_the_file_of_the_scales_is_not_replaced(tmp_path, model):
+    tensors = qwen_tensors(model)
+    (name, *_) = (name for name in tensors if name.endswith("value_proj.weight"))
+    tensors[name] = tensors[name].astype(E4M3)
+    scales = {name + "_scale": np.ones((model.width, 1), np.float32)}
+    write_checkpoint(tmp_path, qwen_config(model), tensors, scales)
+    with pytest.raises(ValueError, match="a file of the source"):
+        fe.convert(tmp_path, tmp_path / "model-00002-of-00002.safetensors", overwrite=True)
+
+
+def test_no_other_file_of_the_model_is_replaced(tmp_path, model):
+    """Neither one with only other layers, nor one whose tensors are copied at load."""
+    pytest.importorskip("onnx")
+    other = {"model.layers.0.mlp.weight": np.ones(3, np.float32)}
+    indexed = write_checkpoint(tmp_path / "a", qwen_config(model), qwen_tensors(model), other)
+    loose = write_checkpoint(tmp_path / "b", qwen_config(model), qwen_tensors(model), other)
+    (loose / "model.safetensors.index.json").unlink()
+    export = write_onnx(tmp_path / "c", onnx_export(model), divided=True)
+    part = "model-00002-of-00002.safetensors"
+    for target in (indexed / part, loose / part, export / "model.onnx.data"):
+        before = target.read_bytes()
+        with pytest.raises(ValueError, match="a file of the source"):
+            fe.convert(target.parent, target, overwrite=True)
+        assert target.read_bytes() == before
+        for _ in range(2):
+            fe.convert(target.parent, target.parent / "layer.safetensors", overwrite=True)
+
+
+def test_an_interrupted_run_leaves_the_folder_as_it_was(checkpoint, tmp_path):
+    target = tmp_path / "layer.safetensors"
+    seen = []
+
+    def stop_at_the_end(done, total):
+        seen.append(target.read_bytes())
+        if done == total:
+            raise KeyboardInterrupt
+
+    target.write_bytes(b"older")
+    with pytest.raises(KeyboardInterrupt):
+        fe.convert(checkpoint, target, "fp8", overwrite=True, progress=stop_at_the_end)
+    assert len(seen) > 1
+    assert {*seen, target.read_bytes()} == {b"older"}
+    assert list(tmp_path.iterdir()) == [target]
+
+
+def test_what_convert_refuses(tmp_path, model):
+    table = model.table.copy()
+    table[33, 2] = np.inf
+    source = write_qwen(tmp_path, dataclasses.replace(model, table=table))
+    (source / "notes").write_text("mine")
+    before = {path: path.read_bytes() for path in source.iterdir()}
+    for target, options, exception, message in [
+        ("notes", {}, ValueError, "the file exists"),
+        ("config.json", {"overwrite": True}, ValueError, "must not end in .json"),
+        ("layer.gguf", {}, ValueError, "must not end in .gguf"),
+        ("layer.onnx", {}, ValueError, "must not end in .onnx"),
+        ("model.safetensors", {"overwrite": True}, ValueError, "a file of the source"),
+        (".", {"overwrite": True}, ValueError, "is a folder"),
+        ("no/layer", {}, FileNotFoundError, "no/layer"),
+        ("layer", {"table_type": "int4"}, ValueError, "'int4' is unknown"),
+        ("layer", {"table_type": "mxfp4"}, fe.CheckpointError, "row 33 .* infinity"),
+    ]:
+        with pytest.raises(exception, match=message):
+            fe.convert(source, source / target, **options)
+    assert {path: path.read_bytes() for path in source.iterdir()} == before
+
+
+@pytest.mark.parametrize("family", ["qwen", "deepseek"])
+@pytest.mark.parametrize("table_type", ["fp8", "mxfp8", "nvfp4", "mxfp4", "bf16"])
+def test_synth_gives_varied_rows(tmp_path, family, table_type):
+    fe.synth(tmp_path, family=family, shape="small", table_type=table_type, table_bytes=200_000)
+    layer = fe.Layer.load(tmp_path, dtype="float32")
+    assert layer.table_format == table_type
+    assert 200_000 <= layer.table_bytes < 300_000
+    rows = layer.lookup(np.arange(layer.table_rows))
+    assert len({row.tobytes() for row in rows}) == len(rows)
+    assert 0.8 < rows.std() < 1.3
+
+
+def test_synth_depends_on_the_seed_alone(tmp_path):
+    def written(seed, threads):
+        fe.set_num_threads(threads)
+        fe.synth(tmp_path, shape="small", table_bytes=3_000_000, seed=seed)
+        return (tmp_path / "model.safetensors").read_bytes()[-3_000_000:]
+
+    threads = fe.get_num_threads()
+    try:
+        assert written(1, 1) == written(1, 3) != written(2, 3)
+    finally:
+        fe.set_num_threads(threads)
+
+
+def test_synth_replaces_only_its_own_files(tmp_path, model):
+    fe.synth(tmp_path / "mixed", shape="small")
+    config = (tmp_path / "mixed" / "config.json").read_text()
+    for folder in (write_qwen(tmp_path / "real", model), write_qwen(tmp_path / "mixed", model)):
+        if folder.name == "mixed":
+            (folder / "config.json").write_text(config)
+        before = {path: path.read_bytes() for path in folder.iterdir()}
+        with pytest.raises(ValueError, match="must be new, empty or from synth"):
+            fe.synth(folder, shape="small")
+        assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_transformers_takes_what_synth_writes(tmp_path, rng):
+    torch = pytest.importorskip("torch")
+    from safetensors.torch import load_file
+    from transformers import AutoConfig
+    from transformers.models.qwen4_exp.modeling_qwen4_exp import Qwen4ExpTextPLELayer
+
+    fe.synth(tmp_path, shape="small", table_type="bf16")
+    theirs = Qwen4ExpTextPLELayer(AutoConfig.from_pretrained(tmp_path), 1, 0)
+    stored = load_file(tmp_path / "model.safetensors")
+    weights = {name.removeprefix("model.layers.1.ple."): t for name, t in stored.items()}
+    stem = "ple_embedding.ngram_embedding."
+    weights[stem + "weight"] = torch.cat([weights.pop(f"{stem}shard_{k}.weight") for k in range(4)])
+    assert all(torch.equal(derived, weights[name]) for name, derived in theirs.named_buffers())
+    theirs.load_state_dict(weights)
+    ids, hidden = torch.from_numpy(rng.integers(0, 248320, (1, 20))), 0.1 * torch.randn(1, 20, 256)
+    with torch.no_grad():
+        term = theirs(hidden, ids, None)
+    assert (
+        relative_error(fe.Layer.load(tmp_path, dtype="float32")(ids, hidden) - hidden, term) <= 1e-4
+    )
