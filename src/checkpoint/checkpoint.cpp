@@ -1,36 +1,11 @@
 #include "checkpoint/checkpoint.hpp"
 
-#include <algorithm>
-#include <set>
-
 #include "base/error.hpp"
-#include "checkpoint/families/family.hpp"
+#include "checkpoint/families/registry.hpp"
 #include "checkpoint/token_map.hpp"
 
 namespace engram {
 namespace {
-
-const Family& family_of(const Container& container) {
-  for (const Family* family : {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek}) {
-    if (family->recognises(container) && !family->layers(container).empty()) return *family;
-  }
-  const Json type =
-      container.config["model_type"].or_else(container.config["general.architecture"]);
-  bad_checkpoint(
-      "{}: this model{} has no Engram layer of a known family (Qwen3.8-Flash-Next, "
-      "DeepSeek V4.1-Flash)",
-      container.path, type.is_text() ? fmt::format(" ({:.60})", type.text()) : "");
-}
-
-int32_t choose_layer(const std::vector<int64_t>& layers, std::optional<int32_t> wanted) {
-  if (wanted ? std::count(layers.begin(), layers.end(), *wanted) > 0 : layers.size() == 1) {
-    return wanted.value_or(layers[0]);
-  }
-  std::string list;
-  for (const int64_t layer : layers) list += (list.empty() ? "" : ", ") + std::to_string(layer);
-  bad_value("layer: found {}, but must be one of this model's Engram layers, counted from 0: {}",
-            wanted ? std::to_string(*wanted) : "none", list);
-}
 
 LayerDescription describe(const Family& family, const Container& container, int32_t layer) {
   LayerDescription description = family.describe(container, layer);
@@ -107,20 +82,6 @@ std::string inspect_checkpoint(const CheckpointSource& source) {
     result.set("family", description.family).append("layers", summary_of(description));
   }
   return result.dump(2);
-}
-
-std::string list_checkpoint_files(const CheckpointSource& source) {
-  const Container container = open_container(source.path);
-  const Family& family = family_of(container);
-  const int32_t layer = choose_layer(family.layers(container), source.layer);
-  std::set<std::string> files;
-  if (family.prefix != nullptr && container.unread.empty()) {
-    for (const std::string& name : container.names(family.prefix(container, layer))) {
-      if (!container.file_of(name).empty()) files.insert(container.file_of(name));
-    }
-  }
-  if (family.compressed_size != nullptr && source.token_map.empty()) files.insert(kTokenizerFile);
-  return JsonObject().set("files", std::vector(files.begin(), files.end())).dump();
 }
 
 }  // namespace engram

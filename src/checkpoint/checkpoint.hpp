@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/needed_files.hpp"
 #include "description/layer.hpp"
 
 namespace engram {
@@ -21,8 +22,5 @@ LayerDescription read_checkpoint(const CheckpointSource& source);
 
 /// The JSON of engram_checkpoint_inspect.
 std::string inspect_checkpoint(const CheckpointSource& source);
-
-/// The JSON of engram_checkpoint_files.
-std::string list_checkpoint_files(const CheckpointSource& source);
 
 }  // namespace engram

@@ -1,0 +1,31 @@
+#include "checkpoint/families/registry.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace engram {
+
+const Family& family_of(const Container& container) {
+  for (const Family* family : {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek}) {
+    if (family->recognises(container) && !family->layers(container).empty()) return *family;
+  }
+  const Json type =
+      container.config["model_type"].or_else(container.config["general.architecture"]);
+  bad_checkpoint(
+      "{}: this model{} has no Engram layer of a known family (Qwen3.8-Flash-Next, "
+      "DeepSeek V4.1-Flash)",
+      container.path, type.is_text() ? fmt::format(" ({:.60})", type.text()) : "");
+}
+
+int32_t choose_layer(const std::vector<int64_t>& layers, std::optional<int32_t> wanted) {
+  if (wanted ? std::count(layers.begin(), layers.end(), *wanted) > 0 : layers.size() == 1) {
+    return wanted.value_or(layers[0]);
+  }
+  std::string list;
+  for (const int64_t layer : layers) list += (list.empty() ? "" : ", ") + std::to_string(layer);
+  bad_value("layer: found {}, but must be one of this model's Engram layers, counted from 0: {}",
+            wanted ? std::to_string(*wanted) : "none", list);
+}
+
+}  // namespace engram

@@ -1,0 +1,14 @@
+// Which family a container belongs to, and which of its layers is meant.
+#pragma once
+
+#include "checkpoint/families/family.hpp"
+
+namespace engram {
+
+/// Throws if no family finds an Engram layer in it.
+const Family& family_of(const Container& container);
+
+/// `wanted`, or the only layer. Throws with the list otherwise.
+int32_t choose_layer(const std::vector<int64_t>& layers, std::optional<int32_t> wanted);
+
+}  // namespace engram
