@@ -1,13 +1,12 @@
 #include "backends/webgpu/library.hpp"
 
-#include <dlfcn.h>
-
 #include <cctype>
 #include <cstdlib>
 
 #include "backends/webgpu/webgpu.hpp"
 #include "base/error.hpp"
 #include "base/fork.hpp"
+#include "base/shared_library.hpp"
 
 namespace engram::webgpu {
 namespace {
@@ -22,62 +21,34 @@ std::string& chosen_path() {
   return *path;
 }
 
-/// Where the wgpu wheel is if this library was installed as a wheel too.
-std::string beside_this_package() {
-  Dl_info info{};
-  if (dladdr(reinterpret_cast<void*>(&beside_this_package), &info) == 0) return {};
-  const std::string path = info.dli_fname;
-  return path.substr(0, path.rfind('/')) + "/../wgpu/resources" + kWheelName;
+std::string chosen_file() {
+  if (const char* path = std::getenv("WGPU_LIB_PATH"); path != nullptr && *path != 0) return path;
+  const auto lock = brief_lock();
+  return chosen_path();
 }
 
-void* open_named(const std::string& path) {
-  void* library = dlopen(path.c_str(), RTLD_NOW);
-  if (library == nullptr) {
-    fail(ENGRAM_ERROR_DEVICE, "device: 'webgpu' is missing: {}; {}", dlerror(), kAdvice);
-  }
-  return library;
-}
-
-void* open_library() {
-  if (const char* path = std::getenv("WGPU_LIB_PATH"); path != nullptr && *path != 0) {
-    return open_named(path);
-  }
-  auto lock = brief_lock();
-  const std::string chosen = chosen_path();
-  lock.unlock();
-  if (!chosen.empty()) return open_named(chosen);
-  // A program that has wgpu-native already will pass objects that only that copy can use.
-  if (dlsym(RTLD_DEFAULT, "wgpuGetVersion") != nullptr) return RTLD_DEFAULT;
-  std::vector<std::string> paths = {beside_this_package()};
+/// The places that docs/webgpu.md lists.
+LibrarySearch places() {
+  return {.chosen = chosen_file(),
+          // A program that has wgpu-native already will pass objects that only that copy can use.
+          .loaded_symbol = "wgpuGetVersion",
+          .in_wheels = {std::string("wgpu/resources") + kWheelName},
+          .paths = {
 #ifdef ENGRAM_WGPU_DIR
-  paths.push_back(std::string(ENGRAM_WGPU_DIR) + kWheelName);
+              std::string(ENGRAM_WGPU_DIR) + kWheelName,
 #endif
-  for (const std::string& path : paths) {
-    if (void* library = dlopen(path.c_str(), RTLD_NOW)) return library;
-  }
-  return open_named("libwgpu_native.so");
-}
-
-template <class Function>
-Function find_function(void* library, const char* name) {
-  void* function = dlsym(library, name);
-  if (function == nullptr) {
-    fail(ENGRAM_ERROR_DEVICE, "device: 'webgpu' is missing: this wgpu-native has no {}; {}", name,
-         kAdvice);
-  }
-  return reinterpret_cast<Function>(function);
+              "libwgpu_native.so"}};
 }
 
 Library load_library() {
-  void* handle = open_library();
-  const uint32_t major = find_function<decltype(&wgpuGetVersion)>(handle, "wgpuGetVersion")() >> 24;
+  const SharedLibrary file(places(), "device: 'webgpu' is missing", kAdvice);
+  const uint32_t major = file.function<decltype(&wgpuGetVersion)>("wgpuGetVersion")() >> 24;
   if (major != kMajorVersion) {
     fail(ENGRAM_ERROR_DEVICE, "device: 'webgpu' needs wgpu-native {}, but found release {}; {}",
          kMajorVersion, major, kAdvice);
   }
   Library library;
-#define ENGRAM_FIND(name) \
-  library.name = find_function<decltype(library.name)>(handle, "wgpu" #name);
+#define ENGRAM_FIND(name) library.name = file.function<decltype(library.name)>("wgpu" #name);
   ENGRAM_WGPU_FUNCTIONS(ENGRAM_FIND)
 #undef ENGRAM_FIND
   return library;
