@@ -104,6 +104,8 @@ Device::Device(int index) : index_(index) {
   driver().set_context(before);
 
   const Scope scope(*this);
+  compute_capability_ = 10 * attribute(cudaDevAttrComputeCapabilityMajor, index) +
+                        attribute(cudaDevAttrComputeCapabilityMinor, index);
   architecture_ = kernel_architecture();
   constexpr int kStaticSharedBytes = 4096;  // more than any kernel that also has dynamic ones
   stream_.multiprocessors = attribute(cudaDevAttrMultiProcessorCount, index);

@@ -42,6 +42,13 @@ class Device final : public Backend {
 
   explicit Device(int index);
 
+  /// Of the GPU, as 80, 90 or 120.
+  int compute_capability() const { return compute_capability_; }
+
+  /// What the loaded kernels were compiled for. It is lower than the compute capability if the GPU
+  /// runs an older one's machine code, or has compiled an older one's PTX.
+  int architecture() const { return architecture_; }
+
   /// Whether both the GPU and the kernels built for it have FP8 arithmetic.
   bool multiplies_fp8() const { return architecture_ >= 89; }
 
@@ -93,6 +100,7 @@ class Device final : public Backend {
 
   int index_;
   CUcontext context_ = nullptr;  // the primary one, which PyTorch uses too
+  int compute_capability_ = 0;
   int architecture_ = 0;
   Stream stream_;  // without a handle
 };
