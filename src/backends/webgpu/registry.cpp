@@ -7,21 +7,50 @@ namespace engram::webgpu {
 namespace {
 
 struct Registry {
-  const uint32_t generation = fork_generation();
-  std::mutex mutex;
+  // Under brief_lock(). A forked child can start WebGPU only if its parent had no user of it.
+  int users = 0;            // open devices, and threads that hold the mutex or wait for it
+  uint32_t generation = 0;  // of the process that those are in
+
+  std::mutex mutex;                       // for the rest
   std::vector<Device*> devices{nullptr};  // never freed: a driver may be gone by exit
+  bool own_device_opens = false;          // a trial has shown it
 };
 
-struct LockedRegistry {
-  std::unique_lock<std::mutex> lock;
-  std::vector<Device*>& devices;
-};
+/// Exclusive use of the registry. Throws in a child whose parent was using WebGPU at the fork.
+class LockedRegistry {
+ public:
+  LockedRegistry() {
+    {
+      const auto lock = brief_lock();
+      static auto* const only = new Registry;
+      registry_ = only;
+      if (registry_->users > 0) expect_same_process(registry_->generation);
+      registry_->generation = fork_generation();
+      ++registry_->users;
+    }
+    registry_->mutex.lock();
+  }
+  LockedRegistry(const LockedRegistry&) = delete;
+  LockedRegistry& operator=(const LockedRegistry&) = delete;
 
-LockedRegistry lock_registry() {
-  static auto* const registry = new Registry;
-  expect_same_process(registry->generation);
-  return {std::unique_lock(registry->mutex), registry->devices};
-}
+  ~LockedRegistry() {
+    registry_->mutex.unlock();
+    const auto lock = brief_lock();
+    --registry_->users;
+  }
+
+  Registry* operator->() const { return registry_; }
+
+  /// The device stays open until the process ends.
+  Device* keep(std::unique_ptr<Device> device) const {
+    const auto lock = brief_lock();
+    ++registry_->users;
+    return device.release();
+  }
+
+ private:
+  Registry* registry_ = nullptr;
+};
 
 /// The answer to a request, which wgpu-native gives before the call returns.
 template <class Object>
@@ -63,7 +92,7 @@ bool is_discrete(WGPUAdapter adapter) {
   return discrete;
 }
 
-Device* open_device() {
+std::unique_ptr<Device> open_device() {
   const Handle<WGPUAdapter> adapter = request_adapter();
   WGPULimits limits{};
   wgpu().AdapterGetLimits(adapter.get(), &limits);
@@ -82,12 +111,21 @@ Device* open_device() {
     fail(ENGRAM_ERROR_DEVICE, "device: 'webgpu' could not be opened: {}", answer.message);
   }
   const Handle<WGPUDevice> device(answer.object, wgpu().DeviceRelease);
-  return new Device(device.get(), 0, is_discrete(adapter.get()));
+  return std::make_unique<Device>(device.get(), 0, is_discrete(adapter.get()));
 }
 
-/// Only an attempt tells whether a device can be opened, and whether it has been lost since.
+/// Only an attempt tells whether the library's own device can be opened, and whether a device has
+/// been lost. The trial device is closed again with its Vulkan instance, which ends the driver's
+/// threads, so that listing the devices does not take WebGPU from forked children.
 bool is_usable(int32_t index) {
   try {
+    {
+      const LockedRegistry registry;
+      if (registry->devices[index] == nullptr) {
+        if (!registry->own_device_opens) registry->own_device_opens = open_device() != nullptr;
+        return registry->own_device_opens;
+      }
+    }
     return device_at(index).allocate(1) != nullptr;
   } catch (const Error&) {
     return false;
@@ -97,36 +135,39 @@ bool is_usable(int32_t index) {
 }  // namespace
 
 Device& device_at(int32_t index) {
-  const auto [lock, devices] = lock_registry();
+  const LockedRegistry registry;
+  std::vector<Device*>& devices = registry->devices;
   if (index < 0 || index >= std::ssize(devices)) {
     fail(ENGRAM_ERROR_DEVICE, "device: 'webgpu:{}' is missing: {} WebGPU devices were added", index,
          devices.size() - 1);
   }
-  if (devices[index] == nullptr) devices[index] = open_device();
+  if (devices[index] == nullptr) devices[index] = registry.keep(open_device());
   return *devices[index];
 }
 
 void* device_handle(int32_t index) { return device_at(index).handle(); }
 
 int32_t add_device(void* device) {
-  const auto [lock, devices] = lock_registry();
+  const LockedRegistry registry;
+  std::vector<Device*>& devices = registry->devices;
   const auto count = static_cast<int32_t>(devices.size());
   for (int32_t index = 0; index < count; ++index) {
     if (devices[index] != nullptr && devices[index]->handle() == device) return index;
   }
-  devices.push_back(new Device(static_cast<WGPUDevice>(device), count, false));
+  devices.push_back(
+      registry.keep(std::make_unique<Device>(static_cast<WGPUDevice>(device), count, false)));
   return count;
 }
 
 std::vector<std::string> device_names() {
   std::vector<std::string> names;
   try {
-    const int64_t count = std::ssize(lock_registry().devices);
+    const int64_t count = std::ssize(LockedRegistry()->devices);
     for (int32_t index = 0; index < count; ++index) {
-      if (is_usable(index)) names.push_back(device_at(index).place().text());
+      if (is_usable(index)) names.push_back(Place{ENGRAM_MEMORY_WEBGPU, index}.text());
     }
   } catch (const Error&) {
-    // A forked child has none.
+    // A child that was forked while WebGPU was in use has none.
   }
   return names;
 }

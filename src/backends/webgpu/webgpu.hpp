@@ -9,6 +9,7 @@
 namespace engram::webgpu {
 
 /// "webgpu" if there is an adapter, and "webgpu:N" for each device that was added.
+/// It leaves no device open that was not, so a child that is forked afterwards can open its own.
 std::vector<std::string> device_names();
 
 std::shared_ptr<Backend> make_backend(int32_t index);
