@@ -5,6 +5,7 @@
 #include "engram/base.h"
 #include "engram/checkpoint.h"
 #include "engram/layer.h"
+#include "engram/memory.h"
 #include "engram/ops.h"
 #include "engram/state.h"
 #include "engram/stored_rows.h"
