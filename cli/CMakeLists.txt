@@ -10,8 +10,10 @@ target_link_libraries(engram_cli_formats PUBLIC fmt::fmt nlohmann_json::nlohmann
 
 file(GLOB sources CONFIGURE_DEPENDS main.cpp commands/*.cpp layer/*.cpp report/*.cpp system/*.cpp)
 add_executable(engram_cli ${sources})
+# The command uses the public interface, and of the library's parts only the base, for its atomic
+# writer and its rounding. Both have an Error and a Tensor, so no source includes the two.
 target_link_libraries(engram_cli PRIVATE
-  engram engram_cli_formats engram_options CLI11::CLI11 ${CMAKE_DL_LIBS})
+  engram engram_base engram_cli_formats engram_options CLI11::CLI11)
 set_target_properties(engram_cli PROPERTIES
   OUTPUT_NAME engram
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

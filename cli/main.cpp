@@ -26,9 +26,21 @@ CLI::Option* add_default(CLI::App& app, const char* name, T& value, const char* 
   return app.add_option(name, value, help)->capture_default_str();
 }
 
+/// An empty path, as an unset shell variable gives, must not pass for an option that was left out.
+CLI::Option* add_path(CLI::App& app, const char* name, std::string& path, const char* help) {
+  return app.add_option(name, path, help)->check([](const std::string& given) {
+    return std::string(given.empty() ? "the path is empty" : "");
+  });
+}
+
 CLI::Option* add_source(CLI::App& app, Source& source, const char* name = "PATH") {
   app.add_option("--layer", source.layer, "The decoder layer, from 0, if there are several");
-  return app.add_option(name, source.path, "A checkpoint's folder or file");
+  app.add_option_function<std::string>(
+         "--zero-centered-norms",
+         [&source](const std::string& answer) { source.zero_centered_norms = answer == "yes"; },
+         "For a file that does not tell: whether its norms' factors are 1 + w")
+      ->check(CLI::IsMember({"yes", "no"}));
+  return add_path(app, name, source.path, "A checkpoint's folder or file");
 }
 
 CLI::Option* add_layer(CLI::App& app, LayerOptions& layer) {
@@ -52,15 +64,15 @@ void add_run(CLI::App& parent) {
   auto [app, options] = add_command(parent, "run", "Run the layer on token ids", run);
   add_layer(app, options.layer)->required();
   app.add_option("--ids", options.ids,
-                 "A .npy file, a JSON list, or integers separated by commas or white space; "
+                 "A .npy file, a list in brackets, or integers separated by commas or white space; "
                  "given directly, in a file, or as - for standard input")
       ->required();
-  auto* hidden = app.add_option("--hidden", options.hidden, "A .npy file; by default, zeros");
+  auto* hidden = add_path(app, "--hidden", options.hidden, "A .npy file; by default, zeros");
   app.add_option("--random-hidden", options.hidden_seed, "A random hidden state, from this seed")
       ->excludes(hidden);
-  app.add_option("-o,--output", options.output, "Write the result as a .npy file");
-  auto* report = app.add_option("--report", options.report, "Write an HTML page of the gates");
-  app.add_option("--tokenizer", options.tokenizer, "The tokenizer.json for the report's text")
+  add_path(app, "-o,--output", options.output, "Write the result as a .npy file");
+  auto* report = add_path(app, "--report", options.report, "Write an HTML page of the gates");
+  add_path(app, "--tokenizer", options.tokenizer, "The tokenizer.json for the report's text")
       ->needs(report);
   add_default(app, "--repeat", options.repeat, "Run this often, and give the median time")
       ->check(CLI::Range(1, 1'000'000));

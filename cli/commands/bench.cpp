@@ -8,8 +8,8 @@
 #include "layer/loading.hpp"
 #include "layer/resident.hpp"
 #include "layer/timing.hpp"
-#include "system/files.hpp"
 #include "system/progress.hpp"
+#include "system/temporary_folder.hpp"
 
 namespace engram::cli {
 namespace {
@@ -27,10 +27,11 @@ struct Case {
 /// The layer keeps its files open, so the folder is gone before the timing starts.
 Layer load_random_layer(LayerOptions options) {
   Progress progress("writing a checkpoint");
-  const TemporaryFolder folder;
+  TemporaryFolder folder;
   const engram_synth_options given{
       .struct_size = sizeof given, .progress = Progress::report, .progress_user = &progress};
   check(engram_checkpoint_synth(folder.path().c_str(), &given));
+  folder.tie_files_to_process();  // the load is what may run out of memory
   options.source.path = folder.path();
   return load_layer(options);
 }

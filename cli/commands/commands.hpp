@@ -13,9 +13,13 @@ namespace engram::cli {
 struct Source {
   std::string path;
   std::optional<int32_t> layer;
+  std::optional<int32_t> zero_centered_norms;
 
   engram_source get() const {
-    return {sizeof(engram_source), path.c_str(), layer ? &*layer : nullptr, nullptr};
+    return {.struct_size = sizeof(engram_source),
+            .path = path.c_str(),
+            .layer = layer ? &*layer : nullptr,
+            .zero_centered_norms = zero_centered_norms ? &*zero_centered_norms : nullptr};
   }
 };
 

@@ -3,45 +3,20 @@
 #include <cmath>
 
 #include "commands/commands.hpp"
-#include "formats/ids.hpp"
+#include "commands/run_files.hpp"
 #include "formats/npy.hpp"
+#include "formats/refuse.hpp"
 #include "formats/units.hpp"
 #include "layer/call.hpp"
 #include "layer/floats.hpp"
 #include "layer/loading.hpp"
 #include "report/report.hpp"
-#include "system/files.hpp"
 
 namespace engram::cli {
 namespace {
 
 /// The plain implementation is slow. The layer is causal, so a sequence's start stands alone.
 constexpr int64_t kComparedTokens = 128;
-
-Array read_ids(const std::string& argument) {
-  if (argument == "-" || exists(argument)) return parse_file(argument, parse_ids);
-  if (argument.find_first_not_of("0123456789[]-,; \t\r\n") != std::string::npos) {
-    refuse("--ids: '{:.200}' is neither a file nor a list of integers", argument);
-  }
-  return parse_named("--ids", std::string(argument), parse_ids);
-}
-
-Array parse_hidden(std::string contents) {
-  Array hidden = parse_npy(std::move(contents));
-  if (!is_float(hidden.dtype)) {
-    refuse("the array holds {}, but a hidden state is floating-point",
-           engram_dtype_name(hidden.dtype));
-  }
-  if (hidden.dtype == ENGRAM_FLOAT64) return to_float(std::move(hidden), ENGRAM_FLOAT32);
-  return hidden;
-}
-
-/// Empty if no tokenizer was named and none lies with the checkpoint.
-Vocabulary read_vocabulary(const RunOptions& options) {
-  if (!options.tokenizer.empty()) return parse_file(options.tokenizer, parse_vocabulary);
-  const std::string path = folder_of(options.layer.source.path) + "/tokenizer.json";
-  return exists(path) ? parse_file(path, parse_vocabulary) : Vocabulary{};
-}
 
 /// The first tokens of the first sequence, as (tokens, channels) in float32.
 Array first_tokens(const Array& array, int64_t tokens, int64_t channels) {
@@ -75,13 +50,17 @@ std::string compare(const LayerOptions& options, const Array& ids, Call& call) {
       error == 0 ? 0 : std::sqrt(error / term), tokens);
 }
 
-void write_output(const std::string& path, const Array& output) {
-  const auto write = [&](const Array& array) {
-    write_file(path, {npy_header(array), array.bytes});
-  };
-  // NumPy has no bfloat16, and float32 holds each of its values exactly.
-  if (output.dtype == ENGRAM_BFLOAT16) return write(to_float(output, ENGRAM_FLOAT32));
-  write(output);
+void write_outputs(const RunOutputs& outputs, Array result, const std::string& page) {
+  std::vector<Output::Contents> all;
+  std::string header;
+  if (outputs.result) {
+    // NumPy has no bfloat16, and float32 holds each of its values exactly.
+    if (result.dtype == ENGRAM_BFLOAT16) result = to_float(std::move(result), ENGRAM_FLOAT32);
+    header = npy_header(result);
+    all.push_back({*outputs.result, {header, result.bytes}});
+  }
+  if (outputs.report) all.push_back({*outputs.report, {page}});
+  Output::write_all(all);
 }
 
 /// Whether `hidden` has a batch axis of one that a flat list of ids lacks.
@@ -94,19 +73,13 @@ bool has_batch_axis(const Array& ids, const Array& hidden) {
 
 void run(const RunOptions& options) {
   // All that can be wrong with the files shows before the table is loaded.
-  for (const std::string& path : {options.output, options.report}) {
-    if (!path.empty()) expect_writable(path);
-  }
-  if (!options.output.empty() && !options.report.empty() &&
-      real_path(options.output) == real_path(options.report)) {
-    refuse("{}: --output and --report need a file each", options.report);
-  }
+  const RunOutputs outputs(options);
   Array ids = read_ids(options.ids);
   const Vocabulary vocabulary = options.report.empty() ? Vocabulary{} : read_vocabulary(options);
   LayerOptions layer_options = options.layer;
   Array hidden;
   if (!options.hidden.empty()) {
-    hidden = parse_file(options.hidden, parse_hidden);
+    hidden = read_hidden(options.hidden);
     if (layer_options.dtype.empty()) layer_options.dtype = engram_dtype_name(hidden.dtype);
     if (has_batch_axis(ids, hidden)) ids.shape = {1, ids.size()};
   }
@@ -121,21 +94,21 @@ void run(const RunOptions& options) {
   }
   Call call(layer, ids, std::move(hidden));
   const double seconds = call.run(options.repeat);
-  if (!options.output.empty()) write_output(options.output, call.output());
-
-  const bool piped = options.output == "/dev/stdout" || options.report == "/dev/stdout";
-  FILE* summary = piped ? stderr : stdout;
+  Array result = outputs.result ? call.output() : Array{};  // the report's calls write there too
+  FILE* summary = outputs.use_standard_output() ? stderr : stdout;
   fmt::print(summary, "{}\n{} tokens in {}: {} tokens a second\n", describe(layer),
              count_text(ids.size()), seconds_text(seconds), count_text(ids.size() / seconds));
   if (options.compare) fmt::print(summary, "{}", compare(options.layer, ids, call));
-  if (!options.report.empty()) {
-    write_file(options.report, {render({.title = describe(layer),
-                                        .real_hidden = !options.hidden.empty(),
-                                        .ids = ids,
-                                        .gates = call.gates(),
-                                        .stages = call.stages(),
-                                        .vocabulary = vocabulary})});
-  }
+  const std::string page = !outputs.report ? ""
+                                           : render({.title = describe(layer),
+                                                     .real_hidden = !options.hidden.empty(),
+                                                     .ids = ids,
+                                                     .gates = call.gates(),
+                                                     .stages = call.stages(),
+                                                     .vocabulary = vocabulary});
+  // Last, so that a run that fails in any way leaves the older files.
+  if (fflush(stdout) != 0) refuse("could not write to standard output");
+  write_outputs(outputs, std::move(result), page);
 }
 
 }  // namespace engram::cli

@@ -107,14 +107,18 @@ Array from_column_major(const Array& array) {
 
 bool is_npy(std::string_view contents) { return contents.starts_with(kMagic); }
 
-Array parse_npy(std::string contents) {
+engram_dtype npy_dtype(std::string_view contents) {
   if (!is_npy(contents)) refuse("this is not a .npy file; numpy.save writes one");
+  const auto type = value_of(header_of(contents), "descr");
+  return parse_type(type.substr(0, type.find_first_of("'\"")));
+}
+
+Array parse_npy(std::string contents) {
+  const engram_dtype dtype = npy_dtype(contents);
   const auto header = header_of(contents);
-  const auto type = value_of(header, "descr");
-  const bool big_endian = type.starts_with('>');
+  const bool big_endian = value_of(header, "descr").starts_with('>');
   const bool column_major = value_of(header, "fortran_order").starts_with("True");
-  Array array{parse_type(type.substr(0, type.find_first_of("'\""))),
-              parse_shape(value_of(header, "shape"))};
+  Array array{dtype, parse_shape(value_of(header, "shape"))};
 
   contents.erase(0, header.data() + header.size() - contents.data());
   const int64_t expected = byte_count(array.dtype, array.shape);

@@ -10,6 +10,9 @@ namespace engram::cli {
 
 bool is_npy(std::string_view contents);
 
+/// Needs only the file's start.
+engram_dtype npy_dtype(std::string_view contents);
+
 /// Integers and floating-point numbers, in either byte order and either memory order.
 Array parse_npy(std::string contents);
 

@@ -87,6 +87,13 @@ Vocabulary vocabulary_of(json tokenizer) {
 
 }  // namespace
 
+void expect_vocabulary_start(std::string_view start) {
+  const size_t first = start.find_first_not_of(" \t\r\n\xEF\xBB\xBF");  // or a byte order mark
+  if (first != start.npos && start[first] != '{') {
+    refuse("this is not a tokenizer.json: it does not start with a brace");
+  }
+}
+
 Vocabulary parse_vocabulary(std::string_view contents) {
   try {
     return vocabulary_of(json::parse(contents));

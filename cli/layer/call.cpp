@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kStageRepeats = 3;
 
-/// A GPU would let a sequence with such an id pass through, and report it only afterwards.
+/// A GPU would report such an id only after the call.
 void expect_within_vocabulary(const Array& ids, int64_t vocab_size) {
   const auto values = ids.as<int64_t>();
   for (size_t i = 0; i < values.size(); ++i) {
@@ -41,6 +41,11 @@ Batch Call::batch() const {
 
 double Call::run(int repeats) {
   return median_seconds(layer_, repeats, [&] { layer_.forward(batch(), activations()); });
+}
+
+Array& Call::output() {
+  layer_.check();
+  return out_.fetch();
 }
 
 Array Call::gates() {

@@ -20,8 +20,8 @@ class Call {
   /// The median time.
   double run(int repeats);
 
-  /// Of the last run.
-  Array& output() { return out_.fetch(); }
+  /// Of the last run. Throws any fault that the device found in it.
+  Array& output();
   Array& hidden() { return hidden_.fetch(); }
 
   /// Runs once more. float32, in the ids' shape plus (C).

@@ -4,7 +4,7 @@
 
 namespace engram::cli {
 
-/// Between the floating-point types, rounding to nearest even.
+/// From any floating-point type to float32, bfloat16 or float16, rounded as the library does.
 Array to_float(Array array, engram_dtype dtype);
 
 }  // namespace engram::cli

@@ -6,18 +6,17 @@
 
 #include "formats/refuse.hpp"
 #include "layer/floats.hpp"
-#include "layer/resident.hpp"
 #include "system/progress.hpp"
 
 namespace engram::cli {
 namespace {
 
+/// Listing the devices would start Vulkan for nothing. CUDA numbers its fastest GPU 0.
 std::string best_device() {
-  if (!has_cuda_driver()) return "cpu";  // listing the devices would start Vulkan for nothing
-  for (const std::string& name : devices()) {
-    if (name.starts_with("cuda")) return name;
-  }
-  return "cpu";
+  const engram_status status = engram_device_wait("cuda", nullptr);
+  if (status == ENGRAM_ERROR_DEVICE) return "cpu";
+  check(status);
+  return "cuda";
 }
 
 Shape hidden_shape(const engram_layer_info& info, const Shape& ids) {
@@ -31,15 +30,18 @@ Layer load_layer(const LayerOptions& options) {
   int32_t dtype = ENGRAM_DTYPE_NONE;
   if (!options.dtype.empty()) check(engram_dtype_from_name(options.dtype.c_str(), &dtype));
   Progress progress("loading the table");
-  Layer layer = Layer::load(options.source.path,
-                            {.device = device.c_str(),
-                             .table = options.table.c_str(),
-                             .projection = options.projection.c_str(),
-                             .dtype = dtype,
-                             .threads = options.threads,
-                             .progress = Progress::report,
-                             .progress_user = &progress},
-                            options.source.layer);
+  const engram_source source = options.source.get();
+  const engram_layer_options given{.struct_size = sizeof given,
+                                   .device = device.c_str(),
+                                   .table = options.table.c_str(),
+                                   .projection = options.projection.c_str(),
+                                   .dtype = dtype,
+                                   .threads = options.threads,
+                                   .progress = Progress::report,
+                                   .progress_user = &progress};
+  engram_layer* handle = nullptr;
+  check(engram_layer_load(&source, &given, &handle));
+  Layer layer(handle);
   if (interrupted()) refuse("interrupted");  // after the last report of progress, or with none
   return layer;
 }

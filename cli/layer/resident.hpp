@@ -7,10 +7,8 @@
 
 namespace engram::cli {
 
-bool has_cuda_driver();
-
-/// An array where the layer uses it in place, so that a call's time holds no copies: in a CUDA
-/// layer's own memory, and otherwise on the host.
+/// An array where the layer uses it in place, so that a call's time holds no copies: in a GPU's
+/// own memory, and otherwise on the host.
 class Resident {
  public:
   Resident(const Layer& layer, Array array);
@@ -25,8 +23,8 @@ class Resident {
 
  private:
   Array host_;
-  int32_t device_index_;
-  std::shared_ptr<void> device_;  // null when the layer uses host_
+  std::string device_;
+  std::shared_ptr<engram_buffer> buffer_;  // null when the layer uses host_
 };
 
 }  // namespace engram::cli

@@ -1,6 +1,8 @@
+// Reading the command's files.
 #pragma once
 
-#include <initializer_list>
+#include <cstdio>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -9,50 +11,37 @@
 
 namespace engram::cli {
 
+struct CloseStream {
+  void operator()(FILE* file) const { fclose(file); }
+};
+using Stream = std::unique_ptr<FILE, CloseStream>;
+
 bool exists(const std::string& path);
 
-/// A folder itself, or the one that holds a file.
+/// A folder itself, or the one that holds a file. Ends with a slash.
 std::string folder_of(const std::string& path);
 
-/// The file that write_file would replace, behind any links. A device or a pipe keeps its name.
-std::string real_path(const std::string& path);
+/// Refuses a file by its first bytes, so that weights given by mistake are never read whole.
+using CheckStart = void (*)(std::string_view start);
 
-/// Also reads pipes. "-" is standard input.
-std::string read_file(const std::string& path);
+/// Also reads pipes. "-" is standard input. An error's message does not name the file.
+std::string read_file(const std::string& path, CheckStart check_start);
 
-/// parse(contents), with `name` before the message of any error.
-template <class Parse>
-auto parse_named(std::string_view name, std::string&& contents, const Parse& parse) {
+/// read(), with `name` before the message of any error.
+template <class Read>
+auto read_named(std::string_view name, const Read& read) {
   try {
-    return parse(std::move(contents));
+    return read();
   } catch (const std::runtime_error& error) {
     refuse("{}: {}", name, error.what());
+  } catch (const std::bad_alloc&) {
+    refuse("{}: this is too large for the memory", name);
   }
 }
 
 template <class Parse>
-auto parse_file(const std::string& path, const Parse& parse) {
-  return parse_named(path, read_file(path), parse);
+auto parse_file(const std::string& path, CheckStart check_start, const Parse& parse) {
+  return read_named(path, [&] { return parse(read_file(path, check_start)); });
 }
-
-/// Finds the usual reasons for write_file to fail, before any long work.
-void expect_writable(const std::string& path);
-
-/// The path holds either all of the parts or what it held before, whatever happens.
-void write_file(const std::string& path, std::initializer_list<std::string_view> parts);
-
-/// A new folder under TMPDIR, removed with its contents.
-class TemporaryFolder {
- public:
-  TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder();
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
 
 }  // namespace engram::cli

@@ -23,6 +23,11 @@ ENGRAM_API engram_status engram_checkpoint_inspect(const engram_source* source, 
  * is valid until this thread asks again. */
 ENGRAM_API engram_status engram_checkpoint_files(const engram_source* source, const char** json);
 
+/* For a program that writes results of its own. Fails if a file written to `path` would replace a
+ * file of the checkpoint, under any name or link, or would be taken for one. Writes nothing. */
+ENGRAM_API engram_status engram_checkpoint_check_output(const engram_source* source,
+                                                        const char* path);
+
 typedef struct engram_synth_options {
   size_t struct_size;
   const char* family;     /* "qwen" (default) or "deepseek" */
@@ -35,7 +40,8 @@ typedef struct engram_synth_options {
 } engram_synth_options;
 
 /* Writes a checkpoint of one layer with seeded random weights, under its family's own names.
- * The folder must be new, empty, or written by this call before. options may be NULL. */
+ * The folder must be new, empty, or written by this call before; the older files stay until all new
+ * ones are whole. options may be NULL. */
 ENGRAM_API engram_status engram_checkpoint_synth(const char* folder,
                                                  const engram_synth_options* options);
 
@@ -57,7 +63,8 @@ typedef struct engram_convert_report {
 } engram_convert_report;
 
 /* Writes one layer as one safetensors file that needs no other. The target's name appears only
- * once the file is whole. options and report may be NULL. */
+ * once the file is whole, and it can neither replace nor hide a file of the source. A source that
+ * names a tensor is refused. options and report may be NULL. */
 ENGRAM_API engram_status engram_checkpoint_convert(const engram_source* source, const char* target,
                                                    const engram_convert_options* options,
                                                    engram_convert_report* report);

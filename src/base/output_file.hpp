@@ -2,14 +2,18 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace engram {
 
-/// A file that gets its name only when it is whole. Until then it has a hidden one beside it, and
-/// is removed if the work fails.
+/// A file that gets its name only when it is whole: the atomic writer of the library and the
+/// command. Until then it has no name (O_TMPFILE), so even a killed process leaves nothing. Where
+/// the file system cannot do that, as NFS cannot, it has a hidden name, and the next writer of the
+/// same path removes what a killed one left.
 class OutputFile {
  public:
-  /// Unless `overwrite` is set, a file under that name is an error, now and in commit().
+  /// Unless `overwrite` is set, a file under that name is an error, now and in commit(). A symbolic
+  /// link is replaced, not followed. A replaced file hands on its permissions.
   OutputFile(std::string path, bool overwrite);
   ~OutputFile();
   OutputFile(const OutputFile&) = delete;
@@ -21,16 +25,26 @@ class OutputFile {
   /// Any number of threads may write at once.
   void write(int64_t offset, const void* data, int64_t bytes) const;
 
-  /// Waits until the bytes are on the disk.
-  void sync() const;
-  void commit();
+  void commit() { commit_together({this}); }
+
+  /// Waits until all are on the disk, and only then names them, in this order.
+  static void commit_together(const std::vector<OutputFile*>& files);
 
  private:
   [[noreturn]] void refuse(int error) const;
   void expect_free_name() const;
+  std::string hidden_prefix() const;
+  std::string new_hidden_path() const;
+  bool open_unnamed();
+  void open_hidden();
+  void remove_abandoned() const;
+  void inherit_permissions() const;
+  void link_hidden();
 
-  std::string path_;
-  std::string partial_;  // empty once committed
+  std::string path_;    // as it was given, for messages
+  std::string folder_;  // absolute, since a progress callback may change the working directory
+  std::string target_;  // in folder_
+  std::string hidden_;  // empty while the file has no name, and once it has its own
   bool overwrite_;
   int descriptor_ = -1;
 };

@@ -4,6 +4,7 @@
 #include "c_api/boundary.hpp"
 #include "c_api/source.hpp"
 #include "checkpoint/write/convert.hpp"
+#include "checkpoint/write/source_guard.hpp"
 #include "checkpoint/write/synth.hpp"
 
 namespace {
@@ -34,6 +35,12 @@ engram_status engram_checkpoint_files(const engram_source* source, const char** 
     const char*& result = required("json", json);
     text = engram::list_checkpoint_files(engram::to_source(source));
     result = text.c_str();
+  });
+}
+
+engram_status engram_checkpoint_check_output(const engram_source* source, const char* path) {
+  return guarded([&] {
+    engram::expect_apart_from_source(engram::to_source(source).path, &required("path", path));
   });
 }
 

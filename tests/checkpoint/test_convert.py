@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from pathlib import Path
 
 import ml_dtypes
@@ -183,6 +184,60 @@ def test_no_other_file_of_the_model_is_replaced(tmp_path, model):
             fe.convert(target.parent, target.parent / "layer.safetensors", overwrite=True)
 
 
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_no_file_of_the_source_is_replaced_under_another_name(tmp_path, link):
+    source = fe.synth(tmp_path / "source", family="deepseek", shape="small")
+    for file in source.iterdir():
+        link(file, tmp_path / file.stem)
+        with pytest.raises(ValueError, match=f"a file of the source .*{file.name}"):
+            fe.convert(source, tmp_path / file.stem, overwrite=True)
+
+
+def test_a_cache_of_links_keeps_its_blobs(checkpoint, tmp_path):
+    """As the Hub's client lays a download out."""
+    (tmp_path / "snapshot").mkdir()
+    blobs = [tmp_path / f"blob{i}" for i in range(2)]
+    for blob, file in zip(blobs, checkpoint.iterdir(), strict=True):
+        blob.write_bytes(file.read_bytes())
+        (tmp_path / "snapshot" / file.name).symlink_to(blob)
+    (tmp_path / "latest").symlink_to("snapshot")
+    for target in (*blobs, tmp_path / "latest"):
+        with pytest.raises(ValueError, match="a file of the source"):
+            fe.convert(tmp_path / "latest", target, overwrite=True)
+
+
+def test_a_converted_layer_hides_no_model(checkpoint, tmp_path, model):
+    other = {"model.layers.0.mlp.weight": np.ones(3, np.float32)}
+    indexed = write_checkpoint(tmp_path / "a", qwen_config(model), qwen_tensors(model), other)
+    loose = write_qwen(tmp_path / "b", model)
+    (loose / "model.safetensors").rename(loose / "weights.safetensors")
+    (tmp_path / "c").mkdir()
+    gguf = write_gguf(tmp_path / "c" / "m.gguf", model)
+    (tmp_path / "link").symlink_to(indexed)
+    for source, folder in [
+        (indexed, indexed),
+        (indexed / "model.safetensors.index.json", tmp_path / "link"),
+        (checkpoint, indexed),
+        (loose / "weights.safetensors", loose),
+        (gguf.parent, gguf.parent),
+    ]:
+        with pytest.raises(ValueError, match="would hide the model"):
+            fe.convert(source, folder / "model.safetensors", overwrite=True)
+    fe.convert(gguf, gguf.parent / "model.safetensors")  # the source's path means what it did
+
+    absent = indexed / "model-00002-of-00002.safetensors"
+    absent.unlink()
+    with pytest.raises(ValueError, match="a file of the source"):
+        fe.convert(indexed, absent)
+
+
+def test_a_relative_target_stays_where_it_was_named(checkpoint, model, tmp_path, monkeypatch):
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir(tmp_path)
+    fe.convert(checkpoint, "layer", progress=lambda *_: os.chdir(tmp_path / "other"))
+    assert_opens(tmp_path / "layer", model)
+
+
 def test_an_interrupted_run_leaves_the_folder_as_it_was(checkpoint, tmp_path):
     target = tmp_path / "layer.safetensors"
     seen = []
@@ -212,7 +267,7 @@ def test_what_convert_refuses(tmp_path, model):
         ("layer.gguf", {}, ValueError, "must not end in .gguf"),
         ("layer.onnx", {}, ValueError, "must not end in .onnx"),
         ("model.safetensors", {"overwrite": True}, ValueError, "a file of the source"),
-        (".", {"overwrite": True}, ValueError, "is a folder"),
+        ("..", {"overwrite": True}, ValueError, "is a folder"),
         ("no/layer", {}, FileNotFoundError, "no/layer"),
         ("layer", {"table_type": "int4"}, ValueError, "'int4' is unknown"),
         ("layer", {"table_type": "mxfp4"}, fe.CheckpointError, "row 33 .* infinity"),
@@ -257,6 +312,25 @@ def test_synth_replaces_only_its_own_files(tmp_path, model):
         with pytest.raises(ValueError, match="must be new, empty or from synth"):
             fe.synth(folder, shape="small")
         assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_synth_keeps_another_token_map(tmp_path):
+    for _ in range(2):
+        fe.synth(tmp_path, family="deepseek", shape="small")
+    (tmp_path / "engram_token_map.json").write_text("[0, 1]")
+    with pytest.raises(ValueError, match="token map is not from synth"):
+        fe.synth(tmp_path, family="deepseek", shape="small")
+    assert (tmp_path / "engram_token_map.json").read_text() == "[0, 1]"
+
+
+def test_synth_leaves_the_files_that_links_lead_to(tmp_path):
+    first = fe.synth(tmp_path / "first", shape="small")
+    before = {path: path.read_bytes() for path in first.iterdir()}
+    (tmp_path / "copy").mkdir()
+    for path in before:
+        (tmp_path / "copy" / path.name).symlink_to(path)
+    fe.synth(tmp_path / "copy", shape="small", seed=1)
+    assert {path: path.read_bytes() for path in first.iterdir()} == before
 
 
 def test_transformers_takes_what_synth_writes(tmp_path, rng):

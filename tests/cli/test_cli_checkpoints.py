@@ -4,8 +4,10 @@ import json
 import os
 import pty
 import re
+import resource
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -87,6 +89,68 @@ def test_a_signal_stops_long_work_and_leaves_no_file(tmp_path, arguments, number
     assert re.search(rb"writing.* \[[# ]+\] +\d+%", shown)
     assert process.returncode == -number
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "fe.synth('.', family='deepseek', shape='small', progress=die)",
+        "fe.convert('.', 'layer', 'nvfp4', overwrite=True, progress=die)",
+    ],
+)
+def test_a_killed_writer_leaves_the_files_as_they_were(tmp_path, call):
+    try:
+        os.close(os.open(tmp_path, os.O_TMPFILE | os.O_WRONLY))
+    except OSError:
+        pytest.skip("this file system has no O_TMPFILE")
+    engram("synth", tmp_path, "--shape", "small")
+    (tmp_path / "layer").write_text("older")
+    before = contents(tmp_path)
+    die = "die = lambda done, total: done == total and os.kill(os.getpid(), 9)"
+    line = [sys.executable, "-c", f"import os, flash_engram as fe; {die}; {call}"]
+    assert subprocess.run(line, cwd=tmp_path).returncode == -signal.SIGKILL
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.foreign
+def test_bench_leaves_no_table_when_it_is_killed_in_the_load(tmp_path):
+    screen, terminal = pty.openpty()
+    line, environment = command_line("bench", "--table", "host"), {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(line, stderr=terminal, env=os.environ | environment) as process:
+        os.close(terminal)
+        shown = b""
+        while b"loading" not in shown:
+            shown += os.read(screen, 1000)
+        process.kill()
+    os.close(screen)
+    assert process.returncode == -signal.SIGKILL
+    assert sum(path.lstat().st_size for path in tmp_path.rglob("*")) < 100_000
+
+
+@pytest.mark.parametrize("limit", [100, 700_000])
+def test_a_failed_synth_leaves_the_older_checkpoint(tmp_path, limit):
+    """The second limit lets the config and the weights through, but not the token map."""
+    engram("synth", tmp_path, "--shape", "small")
+    before = contents(tmp_path)
+    message = engram_error(
+        *("synth", tmp_path, "--shape", "small", "--family", "deepseek", "--table-size", "100KB"),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+    )
+    assert "File too large" in message
+    assert contents(tmp_path) == before
+
+
+def test_convert_does_not_replace_a_link_to_a_stream(checkpoint, tmp_path):
+    (tmp_path / "stdout").symlink_to("/proc/self/fd/1")
+    line = command_line("convert", checkpoint, tmp_path / "stdout", "--overwrite")
+    with (tmp_path / "log").open("w") as log:
+        done = subprocess.run(line, stdout=log, stderr=subprocess.PIPE, text=True)
+    assert "a stream, but must name a file" in done.stderr
+    assert (tmp_path / "stdout").is_symlink()
 
 
 def test_a_signal_is_not_lost_in_a_load_without_progress(tmp_path):

@@ -4,13 +4,14 @@ import io
 import json
 import re
 import resource
-import subprocess
 
 import ml_dtypes
 import numpy as np
 import pytest
 from support import DTYPES, assert_accurate, relative_error
-from support.command import command_line, engram, engram_error
+from support.command import engram, engram_error
+
+import flash_engram as fe
 
 IDS = [5, 17, 2, 90, 41, 0]
 
@@ -76,6 +77,11 @@ def test_dtype_rounds_the_hidden_state_as_numpy_does(run, inputs, dtype):
         "5,17,2,90,41,0",
         "5 17  2, 90\t41 0",
         "[5, 17, 2, 90, 41, 0]",
+        str(np.array(IDS)),
+        str(np.array(IDS, float)),
+        repr(np.array(IDS, np.int32)),
+        "tensor([ 5, 17,  2,\n        90, 41,  0], device='cuda:0')",
+        "[5\n, 17\n, 2, 90, 41, 0,]",
         b"5\n17\n2\n90\n41\n0\n",
         b"\xef\xbb\xbf5,17,2,\r\n\r\n90,41,0,\r\n",
         b'"5";"17";"2";"90";"41";"0"',
@@ -100,6 +106,28 @@ def test_a_batch_of_ids(run, model):
     batch = [IDS[:3], IDS[3:]]
     assert_runs_on_zeros(run(json.dumps(batch)), model, batch)
     assert_runs_on_zeros(run(npy(np.asfortranarray(batch))), model, batch)
+
+
+@pytest.mark.parametrize("show", [str, repr, lambda ids: json.dumps(ids.tolist(), indent=1)])
+@pytest.mark.parametrize("shape", [(1,), (70,), (1, 1), (3, 1), (4, 37)])
+def test_printed_ids_are_read_back(run, inputs, shape, show):
+    ids, _ = inputs(shape)
+    np.testing.assert_array_equal(run(show(ids).encode()), run(npy(ids)), strict=True)
+
+
+def test_ids_beyond_the_first_block(run, model):
+    """The start of a long file is checked alone, and may end within a number."""
+    text = "".join(f"{id:.18e}".rjust(2**16 + 20 if id == 5 else 30) + "\n" for id in IDS[::-1])
+    assert_runs_on_zeros(run(text.encode()), model, IDS[::-1])
+    assert_runs_on_zeros(run(b"5" + b" " * (2**16 - 3) + b"1.7e1 2"), model, IDS[:3])
+
+
+def test_a_file_with_a_number_for_its_name(checkpoint, model, tmp_path):
+    (tmp_path / "1").write_text("7 8")
+    assert "both a file and a list" in engram_error("run", checkpoint, "--ids", 1, cwd=tmp_path)
+    for given, ids in (("./1", [7, 8]), ("[1]", [1])):
+        engram("run", checkpoint, "--ids", given, "-o", "out.npy", cwd=tmp_path)
+        assert_runs_on_zeros(np.load(tmp_path / "out.npy"), model, ids)
 
 
 @pytest.mark.parametrize(
@@ -138,10 +166,18 @@ def test_every_form_of_hidden_state(run, model, inputs, arrange):
         (b'1,"2,3', "is not a token id"),
         (b"12.000", "thousands separators"),
         ("1 2".encode("utf-16"), "save it as UTF-8"),
-        ("[1, 2", "not a JSON list"),
-        (b'[1, "2"]', 'item 1 is "2"'),
+        ("[1, 2", 'found the end where the list needs a "]"'),
+        ("[1,,2]", "an id is missing"),
+        (b"[1, 2]\n[3, 4]", 'line 2: "[3, 4]" follows the end'),
+        (b"[[1, 2], 3]", 'needs a "["'),
+        (b'[1, "2"]', r'"\"2\"" is not a token id'),
+        (b"[12,000]", "thousands separators"),
+        (str(np.arange(5000)), "ids that were not printed"),
+        (b"[1.0000e+00, 2.4832e+05]", '"2.4832e+05" may have been rounded'),
+        (b"1.23E+05", "may have been rounded"),
+        (b"array([1]) array([2])", "follows the end"),
         ("[[1, 2], [3]]", "sequence 1 is not a list of 2 ids"),
-        (b"[" * 100_000 + b"]" * 100_000, "item 0 is an array"),
+        (b"[" * 100_000 + b"]" * 100_000, "is not a token id"),
         ("1 -1", "token 1 is -1"),
         ("1 2 1000000", "token 2 is 1000000"),
         (npy([1.0]), "token ids are integers"),
@@ -167,46 +203,38 @@ def test_bad_options(run, inputs):
     for flag in ("--device", "--dtype", "--table", "--projection"):
         assert "unheard" in run(ids, flag, "unheard", fails=True)
     assert "nowhere/page" in run(ids, "--report", "nowhere/page", fails=True)
+    for flag in ("--hidden", "--report"):
+        assert "the path is empty" in run(ids, flag, "", fails=True, status=2)
     assert "--ids is required" in engram_error("run", "x", status=2)
     assert "Subcommands" in engram_error(status=2).title()
 
 
-def test_a_failed_write_keeps_the_old_file(checkpoint, tmp_path):
-    out = tmp_path / "out.npy"
-    out.write_text("old")
+@pytest.mark.foreign
+@pytest.mark.parametrize(
+    ("flag", "start", "message"),
+    [
+        ("--ids", b"8\0\0\0\0\0\0\0{", "neither a .npy file nor UTF-8"),
+        ("--ids", npy([1.0]), "token ids are integers"),
+        ("--ids", b"Some prose.\n" * 6000, '"Some" is not a token id'),
+        ("--ids", npy([1]), "too large for the memory"),
+        ("--hidden", b"GGUF", "not a .npy file"),
+        ("--hidden", npy([1]), "holds int64"),
+        ("--tokenizer", b"8\0\0\0\0\0\0\0{", "not a tokenizer.json"),
+    ],
+    ids=lambda value: repr(value[:12]),
+)
+def test_a_huge_file_is_judged_by_its_start(checkpoint, tmp_path, flag, start, message):
+    with (tmp_path / "huge").open("wb") as file:
+        file.write(start)
+        file.truncate(5 * 10**9)
 
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (256, 256))
+        resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9, 2 * 10**9))
 
-    arguments = ("run", checkpoint, "--ids", IDS, "-o", out)
-    assert "out.npy: File too large" in engram_error(*arguments, preexec_fn=limit)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-def test_output_through_a_link(run, model, tmp_path):
-    (tmp_path / "target").touch(0o600)
-    (tmp_path / "out.npy").symlink_to("target")
-    assert_runs_on_zeros(run(str(IDS)), model, IDS)
-    assert (tmp_path / "out.npy").is_symlink()
-    assert (tmp_path / "target").stat().st_mode & 0o777 == 0o600
-
-
-def test_output_into_a_pipe(checkpoint, model):
-    line = command_line("run", checkpoint, "--ids", IDS, "-o", "/dev/stdout")
-    written = subprocess.run(line, capture_output=True, check=True).stdout
-    file = io.BytesIO(written)
-    assert_runs_on_zeros(np.load(file), model, IDS)
-    assert file.read() == b""
-
-
-def test_the_report_into_a_pipe_is_the_page_alone(checkpoint):
-    page = engram("run", checkpoint, "--ids", IDS, "--report", "/dev/stdout")
-    assert page.startswith("<!doctype html>")
-    assert page.endswith("</html>\n")
-
-
-def test_the_report_does_not_replace_the_output(run, tmp_path):
-    assert "need a file each" in run(str(IDS), "--report", "./out.npy", fails=True, cwd=tmp_path)
+    flags = {"--ids": 1, "--report": "page", flag: "huge"}
+    flags = [word for pair in flags.items() for word in pair]
+    found = engram_error("run", checkpoint, *flags, cwd=tmp_path, preexec_fn=limit)
+    assert re.search(f"huge: .*{message}", found)
 
 
 def test_compare_prints_the_true_error(checkpoint, model, inputs, device, tmp_path):
@@ -218,6 +246,11 @@ def test_compare_prints_the_true_error(checkpoint, model, inputs, device, tmp_pa
     (error,) = re.findall(r"reference: (\S+)", printed)
     assert float(error) == pytest.approx(relative_error(term, model.term(ids, hidden)), rel=0.02)
     assert re.search(r"20 tokens in .*: [\d,]+ tokens a second", printed)
+
+
+def test_auto_takes_cuda_where_there_is_one(checkpoint):
+    expected = "cuda" if "cuda" in fe.devices() else "cpu"
+    assert f" on {expected}" in engram("run", checkpoint, "--ids", 1, "--device", "auto")
 
 
 def test_a_random_hidden_state_follows_its_seed(run):

@@ -78,7 +78,7 @@ def convert(
         source: As for `Layer.load`, and so are `layer`, `token_map` and `zero_centered_norms`.
         target: The file. Its name appears only once it is whole.
         table_type: "fp8", "mxfp8", "nvfp4", "mxfp4" or "bf16". None keeps the table as it is.
-        overwrite: Whether `target` may replace a file.
+        overwrite: Whether `target` may replace a file. It never replaces or hides the source's.
     """
     how = path_bytes("target", target), _table_type(table_type), bool(overwrite)
     local = locate(

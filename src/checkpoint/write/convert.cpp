@@ -1,15 +1,13 @@
 #include "checkpoint/write/convert.hpp"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
-#include "checkpoint/containers/container.hpp"
 #include "checkpoint/families/converted.hpp"
 #include "checkpoint/gguf_types.hpp"
 #include "checkpoint/write/pieces.hpp"
 #include "checkpoint/write/quantize.hpp"
 #include "checkpoint/write/safetensors_writer.hpp"
+#include "checkpoint/write/source_guard.hpp"
 #include "formats/read_plane.hpp"
 
 namespace engram {
@@ -225,38 +223,17 @@ void add_small_tensors(const LayerDescription& d, SafetensorsWriter& writer) {
   add("conv", DType::kF32, d.mixer.conv, {d.mixer.shape.channels(), d.mixer.shape.conv_kernel});
 }
 
-/// Replacing a file of the source would destroy the rest of the model, or the better table.
-void expect_other_file(const std::string& source, const std::string& target) {
-  struct stat wanted {};
-  if (stat(target.c_str(), &wanted) != 0) return;
-  const Container container = open_container(source);
-  for (const std::string& path : container.weight_files) {
-    struct stat used {};
-    if (stat(path.c_str(), &used) == 0 && used.st_dev == wanted.st_dev &&
-        used.st_ino == wanted.st_ino) {
-      bad_value("{}: the target is a file of the source, but must be another", target);
-    }
-  }
-}
-
-/// Under such a name the result would not open, and might replace the source's graph or settings.
-void expect_safetensors_name(const std::string& target) {
-  for (const char* suffix : {".gguf", ".onnx", ".json"}) {
-    if (target.ends_with(suffix)) {
-      bad_value("{}: the target is a safetensors file, so its name must not end in {}", target,
-                suffix);
-    }
-  }
-}
-
 }  // namespace
 
 ConvertReport convert_checkpoint(const CheckpointSource& source, const std::string& target,
                                  const ConvertOptions& options) {
+  if (source.tensor) {
+    bad_value("tensor: '{:.200}' was given, but only a whole Engram layer can be converted",
+              *source.tensor);
+  }
   const LayerDescription layer = read_checkpoint(source);
   Requantizer table(layer.table, options);
-  expect_safetensors_name(target);
-  expect_other_file(source.path, target);
+  expect_fit_target(source.path, target);
   OutputFile file(target, options.overwrite);
   SafetensorsWriter writer(file);
   add_small_tensors(layer, writer);
@@ -281,7 +258,6 @@ ConvertReport convert_checkpoint(const CheckpointSource& source, const std::stri
   }
   const ConvertReport report = table.write(writer, names);
   writer.write("table.scale", 0, &table.format().scale, sizeof(float));
-  file.sync();
   file.commit();
   return report;
 }

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "base/output_file.hpp"
 #include "checkpoint/json.hpp"
-#include "checkpoint/write/output_file.hpp"
 #include "formats/rows.hpp"
 
 namespace engram {

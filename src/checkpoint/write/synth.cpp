@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <numeric>
+#include <optional>
 
 #include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/qwen.hpp"
@@ -183,10 +184,13 @@ void prepare_folder(const std::string& folder) {
   }
 }
 
-void write_text(const std::string& path, const std::string& text) {
-  OutputFile file(path, true);
-  file.write(0, text.data(), std::ssize(text));
-  file.commit();
+/// A JSON list has no place for the mark, but synth writes the same map every time.
+void expect_our_token_map(const std::string& path, const std::string& ours) {
+  if (!is_listed(path)) return;
+  const auto file = open_part(path);
+  if (file->size() != std::ssize(ours) || !begins_with(*file, ours)) {
+    bad_value("{}: this token map is not from synth, and would be replaced", path);
+  }
 }
 
 }  // namespace
@@ -204,20 +208,29 @@ void synth_checkpoint(const std::string& path, const SynthOptions& options) {
   const std::string folder = path.ends_with('/') ? path : path + '/';
   prepare_folder(folder);
 
-  OutputFile file(folder + kWeightsFile, true);
-  SafetensorsWriter writer(file);
+  OutputFile weights(folder + kWeightsFile, true);
+  SafetensorsWriter writer(weights);
   Draft draft{writer, RandomWeights(options.seed), recipe.shape, RandomWeights::fitted(format, 1),
               ceil_div(bytes, token_bytes)};
   recipe.draft(draft);
   const std::string mark = fmt::format("random weights of seed {}", options.seed);
+  draft.config.set(kMark, mark).set("hidden_size", recipe.shape.width).set("dtype", "bfloat16");
+
+  // The config marks the folder as ours, so it gets its name before the other files.
+  OutputFile config(folder + kConfigFile, true);
+  const std::string text = draft.config.dump(2) + '\n';
+  config.write(0, text.data(), std::ssize(text));
+  std::vector files{&config};
+  std::optional<OutputFile> token_map;
+  if (!draft.token_map.empty()) {
+    expect_our_token_map(folder + kTokenMapFile, draft.token_map);
+    files.push_back(&token_map.emplace(folder + kTokenMapFile, true));
+    token_map->write(0, draft.token_map.data(), std::ssize(draft.token_map));
+  }
   writer.begin(JsonObject().set("format", "pt").set(kMark, mark));
   draft.random.write(writer, options.progress);
-
-  // The config marks the folder as ours, so it comes before the other files.
-  draft.config.set(kMark, mark).set("hidden_size", recipe.shape.width).set("dtype", "bfloat16");
-  write_text(folder + kConfigFile, draft.config.dump(2) + '\n');
-  if (!draft.token_map.empty()) write_text(folder + kTokenMapFile, draft.token_map);
-  file.commit();
+  files.push_back(&weights);
+  OutputFile::commit_together(files);
 }
 
 }  // namespace engram
