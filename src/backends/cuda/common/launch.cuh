@@ -1,64 +1,18 @@
-// Dependent launches. From Hopper on, a kernel starts while the one before it still runs, which
-// hides its launch and lets it load constants early.
-//
-// Every block of every kernel calls pdl_wait() before it ends, and only that lets the next
-// kernel start. So before that call a kernel may read what was written two launches ago or earlier,
-// but only past L1, which is not promised to have dropped older bytes. It may write only what the
-// launch before it does not touch.
+// What every kernel's file needs: its launch, the shapes of grids, and the wrappers for
+// programmatic dependent launch. ptx/pdl.cuh has the rules that a kernel must keep for that.
 #pragma once
 
 #include <algorithm>
 
 #include "backends/cuda/common/stream.hpp"
+#include "backends/cuda/ptx/cache.cuh"
+#include "backends/cuda/ptx/ld_st.cuh"
+#include "backends/cuda/ptx/pdl.cuh"
 
 namespace engram::cuda {
 
 constexpr int kWarp = 32;
 constexpr unsigned kWholeWarp = 0xFFFFFFFF;
-
-__device__ __forceinline__ void pdl_wait() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-/// Allowed at any time: L2 is where all writes meet.
-__device__ __forceinline__ void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
-/// Likewise, for a multiple of 16 bytes at such an address. Before Hopper it does nothing.
-__device__ __forceinline__ void prefetch_bytes(const void* start, int32_t bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
-#endif
-}
-
-__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-/// The cache policy for weights, so that they do not push the rest of the model out of L2.
-__device__ __forceinline__ uint64_t evict_first() {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  return policy;
-}
-
-/// Later plain loads then get nothing older than what L2 has now. It takes a trip to L2.
-__device__ __forceinline__ void empty_l1() { __threadfence(); }
-
-template <class T>
-__device__ __forceinline__ T read_past_l1(const T* from) {
-  static_assert(alignof(T) == sizeof(uint4));
-  uint4 pieces[sizeof(T) / sizeof(uint4)];
-#pragma unroll
-  for (unsigned i = 0; i < sizeof(T) / sizeof(uint4); ++i) {
-    pieces[i] = __ldcg(reinterpret_cast<const uint4*>(from) + i);
-  }
-  return load<T>(pieces);
-}
 
 struct Grid {
   dim3 blocks;
@@ -77,13 +31,13 @@ void launch(void (*kernel)(Args), const Grid& grid, const Stream& stream, const 
                                stream.shared_bytes),
           "giving a kernel its shared memory");
   }
-  cudaLaunchAttribute wishes[] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
-                                  {cudaLaunchAttributePreferredSharedMemoryCarveout}};
-  wishes[0].val.programmaticStreamSerializationAllowed = 1;
-  wishes[1].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+  cudaLaunchAttribute attributes[] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
+                                      {cudaLaunchAttributePreferredSharedMemoryCarveout}};
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   const unsigned count = stream.overlaps ? 1 + grid.max_shared_carveout : 0;
   const cudaLaunchConfig_t config{grid.blocks,   grid.threads, size_t(grid.shared_bytes),
-                                  stream.handle, wishes,       count};
+                                  stream.handle, attributes,   count};
   check(cudaLaunchKernelEx(&config, kernel, args), "launching a kernel");
 }
 

@@ -1,5 +1,5 @@
-// FP8 weights as the layer's dtype, a panel at a time, for a product with many tokens. The rows
-// then keep their precision, which a product in FP8 would cost them.
+// Dequantizes a panel of FP8 weights to the layer's dtype, for cuBLASLt's GEMM with many tokens.
+// The activations then keep their precision, which an FP8 GEMM would cost them.
 #include "backends/cuda/common/codes.cuh"
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/gemm/kernels.hpp"
@@ -17,11 +17,13 @@ struct Args : WeightMatrix {
 };
 
 template <class T>
-__global__ void expand_kernel(const __grid_constant__ Args args) {
+__global__ void dequantize_weights_kernel(const __grid_constant__ Args args) {
   const int input = (blockIdx.y * kThreads + threadIdx.x) * 8;
   const int64_t local = int64_t{blockIdx.x} * kRows;
   const int64_t row = args.first + local;
   if (input >= args.inputs) return pdl_wait();
+
+  // 1. Load the codes and their scale while the previous kernel runs.
   const auto* codes = static_cast<const uint8_t*>(args.data) + row * args.inputs + input;
   uint2 eights[kRows];
 #pragma unroll
@@ -30,6 +32,8 @@ __global__ void expand_kernel(const __grid_constant__ Args args) {
   }
   const float scale =
       args.scales[row / kScaleRows * (args.inputs / kScaleColumns) + input / kScaleColumns];
+
+  // 2. Store once that has ended: it may be the GEMM that reads the panel before this one.
   pdl_wait();
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
@@ -44,7 +48,7 @@ void dequantize_weights(const WeightMatrix& weights, int64_t first, int64_t coun
                         const Stream& stream) {
   const dim3 blocks(count / kRows, ceil_div(weights.inputs, 8 * kThreads));
   with_activation(weights.dtype, [&]<class T>(T) {
-    launch(expand_kernel<T>, {blocks, kThreads}, stream, Args{weights, first, out});
+    launch(dequantize_weights_kernel<T>, {blocks, kThreads}, stream, Args{weights, first, out});
   });
 }
 

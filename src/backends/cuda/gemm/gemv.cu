@@ -1,127 +1,109 @@
-// The projection of a few tokens, which is one read of the weights and little else.
+// A batched GEMV for up to 32 tokens, whose time is that of reading the weights once.
 //
-// Weights go straight from memory into the registers of a tensor-core product, 16 outputs by 8
-// tokens. A sum's order is free, so a lane loads 16 consecutive bytes of a row and pairs them with
-// the same inputs of a token, instead of the scattered pairs that the instruction describes. The
-// warps of a block split the inputs. The first loads need nothing from the fetch, so megabytes of
-// weights are on their way while it still hashes.
+// Weights go straight from DRAM into the A fragments of mma.sync, 16 outputs (M) by 8 tokens (N).
+// The order of K is free, so a lane loads 16 consecutive bytes of a row and pairs them with the
+// same inputs of a token, instead of the scattered pairs of the instruction's layout. The warps of
+// a block split K. The first loads do not depend on the fetch kernel, so under programmatic
+// dependent launch megabytes of weights are in flight while that still hashes.
 #include "backends/cuda/common/codes.cuh"
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/common/warming.hpp"
 #include "backends/cuda/gemm/kernels.hpp"
+#include "backends/cuda/ptx/mma.cuh"
 
 namespace engram::cuda {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kTileRows = 16;
-constexpr int kTileTokens = 8;
-constexpr int kMostTokens = 32;
-static_assert(kTileRows == kScaleRows);
+constexpr int kMmaM = 16;  // outputs
+constexpr int kMmaN = 8;   // tokens
+static_assert(kMmaM == kScaleRows);
 
 struct Args : WeightMatrix {
-  const void* rows;
+  const void* activations;
   void* out;
   int tokens;
-  unsigned spread;  // nanoseconds from the first block's first loads to the last one's
+  unsigned stagger;  // nanoseconds from the first block's first loads to the last one's
 };
 
-__device__ __forceinline__ uint4 read_once(const uint8_t* from) {
-  uint4 bits;
-  asm volatile(
-      "ld.global.nc.L1::no_allocate.L2::cache_hint.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4], %5;"
-      : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-      : "l"(from), "l"(evict_first()));
-  return bits;
-}
-
-/// Adds the products of eight inputs: `upper` and `lower` are outputs eight apart.
+/// Accumulates a lane's eight inputs `x`. `upper` and `lower` are of outputs eight apart.
 template <class T>
-__device__ __forceinline__ void multiply_add(float (&sum)[4], uint4 upper, uint4 lower, uint4 x) {
-#define ENGRAM_MMA(type, first, second)                                                         \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                    \
-      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                              \
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                                  \
-      : "r"(upper.first), "r"(lower.first), "r"(upper.second), "r"(lower.second), "r"(x.first), \
-        "r"(x.second))
-  if constexpr (std::is_same_v<T, Bf16>) {
-    ENGRAM_MMA("bf16", x, y);
-    ENGRAM_MMA("bf16", z, w);
-  } else {
-    ENGRAM_MMA("f16", x, y);
-    ENGRAM_MMA("f16", z, w);
-  }
-#undef ENGRAM_MMA
+__device__ __forceinline__ void mma_eight(float (&acc)[4], uint4 upper, uint4 lower, uint4 x) {
+  mma_m16n8k16<T>(acc, {upper.x, lower.x, upper.y, lower.y}, {x.x, x.y});
+  mma_m16n8k16<T>(acc, {upper.z, lower.z, upper.w, lower.w}, {x.z, x.w});
 }
 
-/// A block makes kRowTiles * 16 outputs for up to kTokenTiles * 8 tokens. A step is 64 bytes of
-/// each row, and kSteps of them are loaded together.
-template <class T, bool kFp8, int kRowTiles, int kTokenTiles, int kSteps, int kBlocksEach>
-__global__ void __launch_bounds__(kWarps* kWarp, kBlocksEach)
-    stream_kernel(const __grid_constant__ Args args) {
+/// A block makes kTilesM * 16 outputs for up to kTilesN * 8 tokens. A step of K is 64 bytes of each
+/// row, and a warp loads kSteps of them together.
+template <class T, bool kFp8, int kTilesM, int kTilesN, int kSteps, int kBlocksPerSm>
+__global__ void __launch_bounds__(kWarps* kWarp, kBlocksPerSm)
+    gemv_kernel(const __grid_constant__ Args args) {
   constexpr int kLaneInputs = kFp8 ? 16 : 8;
   constexpr int kStepInputs = 4 * kLaneInputs;
   constexpr int kBytes = kFp8 ? 1 : 2;
-  __shared__ float partial[kWarps][kTokenTiles * kTileTokens][kRowTiles * kTileRows + 4];
+  __shared__ float partial[kWarps][kTilesN * kMmaN][kTilesM * kMmaM + 4];
 
   const int warp = threadIdx.x / kWarp;
-  const int line = threadIdx.x % kWarp / 4;  // the lane's row and token within a tile
-  const int quarter = threadIdx.x % 4;
-  const int64_t first_row = int64_t{blockIdx.x} * kRowTiles * kTileRows;
+  const int quad = threadIdx.x % kWarp / 4;  // the lane's output and token within a tile
+  const int quad_lane = threadIdx.x % 4;
+  const int64_t first_output = int64_t{blockIdx.x} * kTilesM * kMmaM;
   const int64_t row_bytes = int64_t{args.inputs} * kBytes;
-  const auto* weights = static_cast<const uint8_t*>(args.data) + (first_row + line) * row_bytes;
+  const auto* weights = static_cast<const uint8_t*>(args.data) + (first_output + quad) * row_bytes;
   const int scale_stride = args.inputs / kScaleColumns;
-  const float* scales = args.scales + first_row / kScaleRows * scale_stride;
+  const float* scales = args.scales + first_output / kScaleRows * scale_stride;
 
-  float sums[kRowTiles][kTokenTiles][4] = {};
-  uint4 bits[kSteps][kRowTiles][2];
-  float scale[kSteps][kRowTiles];
+  float acc[kTilesM][kTilesN][4] = {};
+  uint4 bits[kSteps][kTilesM][2];
+  float scale[kSteps][kTilesM];
   const auto load = [&](int start) {
 #pragma unroll
     for (int s = 0; s < kSteps; ++s) {
       const int input = start + s * kStepInputs;
 #pragma unroll
-      for (int r = 0; r < kRowTiles; ++r) {
-        bits[s][r][0] = read_once(weights + r * kTileRows * row_bytes + input * kBytes);
-        bits[s][r][1] = read_once(weights + (r * kTileRows + 8) * row_bytes + input * kBytes);
-        if (kFp8) scale[s][r] = scales[r * scale_stride + input / kScaleColumns];
+      for (int m = 0; m < kTilesM; ++m) {
+        bits[s][m][0] = load_streaming(weights + m * kMmaM * row_bytes + input * kBytes);
+        bits[s][m][1] = load_streaming(weights + (m * kMmaM + 8) * row_bytes + input * kBytes);
+        if (kFp8) scale[s][m] = scales[m * scale_stride + input / kScaleColumns];
       }
     }
   };
-  const auto widened = [&](int s, int r, int half, int part) {
-    const uint4 codes = bits[s][r][half];
+  const auto dequantized = [&](int s, int m, int half, int part) {
+    const uint4 codes = bits[s][m][half];
     if (!kFp8) return codes;
     const uint2 eight = part == 0 ? uint2{codes.x, codes.y} : uint2{codes.z, codes.w};
-    return Pack<T>::of((decode_e4m3(eight) * scale[s][r]).at).bits;
+    return Pack<T>::of((decode_e4m3(eight) * scale[s][m]).at).bits;
   };
   const auto multiply = [&](int start) {
 #pragma unroll
-    for (int piece = 0; piece < kSteps * kLaneInputs / 8; ++piece) {
-      const int s = piece / (kLaneInputs / 8);
-      const int part = piece % (kLaneInputs / 8);
-      uint4 x[kTokenTiles];
+    for (int eight = 0; eight < kSteps * kLaneInputs / 8; ++eight) {
+      const int s = eight / (kLaneInputs / 8);
+      const int part = eight % (kLaneInputs / 8);
+      uint4 x[kTilesN];
 #pragma unroll
-      for (int t = 0; t < kTokenTiles; ++t) {
-        const int token = min(t * kTileTokens + line, args.tokens - 1);
-        x[t] = Pack<T>::read(static_cast<const T*>(args.rows) + token * args.inputs + start +
+      for (int n = 0; n < kTilesN; ++n) {
+        const int token = min(n * kMmaN + quad, args.tokens - 1);
+        x[n] = Pack<T>::read(static_cast<const T*>(args.activations) + token * args.inputs + start +
                              s * kStepInputs + part * 8)
                    .bits;
       }
 #pragma unroll
-      for (int r = 0; r < kRowTiles; ++r) {
-        const uint4 upper = widened(s, r, 0, part);
-        const uint4 lower = widened(s, r, 1, part);
+      for (int m = 0; m < kTilesM; ++m) {
+        const uint4 upper = dequantized(s, m, 0, part);
+        const uint4 lower = dequantized(s, m, 1, part);
 #pragma unroll
-        for (int t = 0; t < kTokenTiles; ++t) multiply_add<T>(sums[r][t], upper, lower, x[t]);
+        for (int n = 0; n < kTilesN; ++n) mma_eight<T>(acc[m][n], upper, lower, x[n]);
       }
     }
   };
 
+  // 1. Prologue: load the first weights while the fetch kernel runs, and then wait for it.
   constexpr int kStride = kWarps * kSteps * kStepInputs;
-  int start = warp * kSteps * kStepInputs + quarter * kLaneInputs;
-  if (args.spread != 0) __nanosleep(blockIdx.x * args.spread / gridDim.x);
+  int start = warp * kSteps * kStepInputs + quad_lane * kLaneInputs;
+  if (args.stagger != 0) __nanosleep(blockIdx.x * args.stagger / gridDim.x);
   if (start < args.inputs) load(start);
   pdl_wait();
+
+  // 2. Mainloop over the warp's part of K.
 #pragma unroll 1
   while (start < args.inputs) {
     multiply(start);
@@ -129,56 +111,57 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocksEach)
     if (start < args.inputs) load(start);
   }
 
+  // 3. Split-K: bring the warps' accumulators together in shared memory.
 #pragma unroll
-  for (int r = 0; r < kRowTiles; ++r) {
+  for (int m = 0; m < kTilesM; ++m) {
 #pragma unroll
-    for (int t = 0; t < kTokenTiles; ++t) {
+    for (int n = 0; n < kTilesN; ++n) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        partial[warp][t * kTileTokens + quarter * 2 + i % 2][r * kTileRows + i / 2 * 8 + line] =
-            sums[r][t][i];
+        partial[warp][n * kMmaN + quad_lane * 2 + i % 2][m * kMmaM + i / 2 * 8 + quad] =
+            acc[m][n][i];
       }
     }
   }
   __syncthreads();
-  constexpr int kRows = kRowTiles * kTileRows;
-  for (int i = threadIdx.x; i < args.tokens * kRows; i += kWarps * kWarp) {
-    const int64_t output = first_row + i % kRows;
+
+  // 4. Epilogue: reduce them onto the bias, and store.
+  constexpr int kOutputs = kTilesM * kMmaM;
+  for (int i = threadIdx.x; i < args.tokens * kOutputs; i += kWarps * kWarp) {
+    const int64_t output = first_output + i % kOutputs;
     float sum = args.bias != nullptr ? to_float(static_cast<const T*>(args.bias)[output]) : 0.0F;
 #pragma unroll
-    for (int w = 0; w < kWarps; ++w) sum += partial[w][i / kRows][i % kRows];
-    static_cast<T*>(args.out)[i / kRows * args.outputs + output] = from_float<T>(sum);
+    for (int w = 0; w < kWarps; ++w) sum += partial[w][i / kOutputs][i % kOutputs];
+    static_cast<T*>(args.out)[i / kOutputs * args.outputs + output] = from_float<T>(sum);
   }
 }
 
-template <class T, bool kFp8, int kRowTiles, int kTokenTiles, int kSteps, int kBlocksEach>
+template <class T, bool kFp8, int kTilesM, int kTilesN, int kSteps, int kBlocksPerSm>
 void run(Args args, const Stream& stream) {
-  const unsigned blocks = args.outputs / (kRowTiles * kTileRows);
-  // The blocks of a second wave start long after the fetch, and would only lose the time.
-  if (stream.overlaps && blocks <= kBlocksEach * stream.multiprocessors) {
-    args.spread = kL2PrefetchNanoseconds;
+  const unsigned blocks = args.outputs / (kTilesM * kMmaM);
+  // Staggered loads leave DRAM to the fetch kernel. The blocks of a second wave start long after
+  // that has ended, and would only lose the time.
+  if (stream.overlaps && blocks <= kBlocksPerSm * stream.multiprocessors) {
+    args.stagger = kL2PrefetchNanoseconds;
   }
-  launch(stream_kernel<T, kFp8, kRowTiles, kTokenTiles, kSteps, kBlocksEach>,
-         {blocks, kWarps * kWarp}, stream, args);
+  launch(gemv_kernel<T, kFp8, kTilesM, kTilesN, kSteps, kBlocksPerSm>, {blocks, kWarps * kWarp},
+         stream, args);
 }
 
-/// More tokens take more rows to a block, so that each token's inputs are read fewer times.
+/// With more tokens a block takes more outputs, so that the activations are read fewer times.
 template <class T, bool kFp8>
 void run_for_tokens(const Args& args, const Stream& stream) {
   if (args.tokens <= 8) return run<T, kFp8, 1, 1, 4, 7>(args, stream);
   if (args.tokens <= 16) return run<T, kFp8, 2, 2, 4, 4>(args, stream);
-  run<T, kFp8, 2, 4, 2, 4>(args, stream);
+  run<T, kFp8, 2, kGemvMaxTokens / kMmaN, 2, 4>(args, stream);
 }
 
 }  // namespace
 
-int most_streamed_tokens(const WeightMatrix& weights) {
+bool supports_gemv(const WeightMatrix& weights) {
   const bool fp8 = weights.scales != nullptr;
-  if (weights.dtype == DType::kF32 || weights.outputs % (2 * kTileRows) != 0 ||
-      weights.inputs % (fp8 ? 256 : 128) != 0) {
-    return 0;
-  }
-  return kMostTokens;
+  return weights.dtype != DType::kF32 && weights.outputs % (2 * kMmaM) == 0 &&
+         weights.inputs % (fp8 ? 256 : 128) == 0;
 }
 
 void gemv(const WeightMatrix& weights, const ProjectionInput& input, void* out,

@@ -1,3 +1,7 @@
+// Our GEMM kernels: out[tokens, outputs] = rows[tokens, inputs] * weights transposed + bias.
+//
+// Each x() has a supports_x() that says which weights it can take. Which is the fastest for a call
+// is decided in projection.cpp alone.
 #pragma once
 
 #include "backends/cuda/common/stream.hpp"
@@ -8,6 +12,7 @@ namespace engram::cuda {
 constexpr int kScaleRows = 16;
 constexpr int kScaleColumns = 32;
 
+/// A projection's weights on the device, K-major.
 struct WeightMatrix {
   const void* data;     // [outputs, inputs] of dtype, or e4m3 codes
   const float* scales;  // [outputs / kScaleRows, inputs / kScaleColumns], exactly with codes
@@ -17,6 +22,7 @@ struct WeightMatrix {
   DType dtype;  // of the rows and the result too
 };
 
+/// The GEMM's activations: each token's table rows, side by side.
 struct ProjectionInput {
   const void* rows;  // [tokens, inputs], aligned to 256 bytes
   int64_t tokens;
@@ -24,24 +30,31 @@ struct ProjectionInput {
   float scale = 1;  // of the product of kE4M3 rows
 };
 
-/// The most tokens that sm90_gemm takes; 0 if it cannot take the matrix on the current device.
-int most_staged_tokens(const WeightMatrix& weights);
+/// A GPU and the code that runs on it, as Device gives them.
+struct Target {
+  int compute_capability;
+  int architecture;
 
-/// out: [tokens, outputs]. The weights have the dtype of the rows, and their scales are not read.
-void sm90_gemm(const WeightMatrix& weights, const ProjectionInput& input, void* out,
-               const Stream& stream);
+  /// Whether the sm90 kernels may be launched. Blackwell can run code built for 90 too, but has no
+  /// wgmma. Hopper keeps to Ampere's kernels in a library that was built for Ampere alone.
+  bool has_wgmma() const { return compute_capability == 90 && architecture == 90; }
+};
 
-/// The most tokens that gemv takes; 0 if it cannot take the matrix.
-int most_streamed_tokens(const WeightMatrix& weights);
-
-/// out: [tokens, outputs]. The rows have the layer's dtype.
+/// 16-bit rows, and weights of their dtype or FP8.
+bool supports_gemv(const WeightMatrix& weights);
 void gemv(const WeightMatrix& weights, const ProjectionInput& input, void* out,
           const Stream& stream);
+constexpr int kGemvMaxTokens = 32;
 
-/// Whether sm90_fp8_weight_gemm takes the matrix on the current device.
-bool can_widen_weights(const WeightMatrix& weights);
+/// Rows and weights of one type, 16-bit or FP8. The weights' scales are not read: the input's scale
+/// is for both.
+bool supports_sm90_gemm(const WeightMatrix& weights, Target target);
+void sm90_gemm(const WeightMatrix& weights, const ProjectionInput& input, void* out,
+               const Stream& stream);
+constexpr int kSm90GemmMaxTokens = 128;
 
-/// Like gemv, for FP8 weights and more tokens.
+/// 16-bit rows, and FP8 weights.
+bool supports_sm90_fp8_weight_gemm(const WeightMatrix& weights, Target target);
 void sm90_fp8_weight_gemm(const WeightMatrix& weights, const ProjectionInput& input, void* out,
                           const Stream& stream);
 

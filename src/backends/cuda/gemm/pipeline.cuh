@@ -1,156 +1,143 @@
-// Rings of tiles in shared memory, which Hopper's copy engine fills and products drain.
+// The warp-specialized TMA pipelines of the sm90 kernels: producer warps load tiles into stages of
+// shared memory, and consumer warps multiply them by wgmma.
 //
-// The weights need nothing from the fetch, so their ring fills while that still runs. All
-// multiprocessors together hold over 20 MB, which is about what the memory delivers in that time.
+// The weights and the activations have a pipeline each. The weights do not depend on the fetch
+// kernel, so under programmatic dependent launch their stages fill while that still runs. All
+// multiprocessors together hold over 20 MB, which is about what DRAM delivers in that time.
 #pragma once
 
-#include "backends/cuda/gemm/kernels.hpp"
-#include "backends/cuda/ptx/wgmma.cuh"
+#include "backends/cuda/common/launch.cuh"
+#include "backends/cuda/gemm/tensor_map.hpp"
+#include "backends/cuda/ptx/barrier.cuh"
+#include "backends/cuda/ptx/tma.cuh"
 
 namespace engram::cuda {
 
-constexpr int kFeeders = 2;  // warps: one for the weights, one for the rows
+constexpr int kProducerWarps = 2;  // one for the weights, one for the activations
 
-struct RingBarriers {
-  uint64_t full[kMostStages];
-  uint64_t free[kMostStages];
+struct PipelineBarriers {
+  uint64_t full[kMaxStages];   // TMA has written the stage
+  uint64_t empty[kMaxStages];  // every consumer warp has read it
 };
 
-/// One thread's place in a ring.
-class Ring {
+/// One thread's position in an operand's pipeline: a stage, and the phase of its mbarriers. A copy
+/// is a second position, such as one that trails behind to release stages.
+class Pipeline {
  public:
-  __device__ Ring(const Tiles& tiles, RingBarriers& barriers, uint32_t memory)
-      : tiles_(tiles), barriers_(barriers), memory_(memory) {}
+  __device__ Pipeline(const TmaOperand& operand, PipelineBarriers& barriers, uint32_t memory)
+      : operand_(operand), barriers_(barriers), memory_(memory) {}
 
-  /// By one warp, before a barrier of the block.
-  __device__ void open(int readers) const {
+  /// By one warp, before a __syncthreads().
+  __device__ void init_barriers(int consumer_warps) const {
     const int stage = threadIdx.x % kWarp;
-    if (stage >= tiles_.stages) return;
-    asm volatile("prefetch.tensormap [%0];" ::"l"(&tiles_.map));
-    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(shared_address(barriers_.full + stage)));
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barriers_.free + stage)),
-                 "r"(readers));
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    if (stage >= operand_.stages) return;
+    tma_prefetch_descriptor(&operand_.map);
+    mbarrier_init(barriers_.full + stage, 1);
+    mbarrier_init(barriers_.empty + stage, consumer_warps);
+    fence_proxy_async();
   }
 
-  __device__ uint32_t address() const { return memory_ + stage_ * tiles_.stage_bytes; }
+  /// Of the stage, in shared memory.
+  __device__ uint32_t address() const { return memory_ + stage_ * operand_.stage_bytes; }
 
   __device__ void advance() {
-    if (++stage_ < tiles_.stages) return;
+    if (++stage_ < operand_.stages) return;
     stage_ = 0;
-    round_ ^= 1;
+    phase_ ^= 1;
   }
 
-  /// Waits until the stage is free, starts a copy into it, and advances.
-  __device__ void fill(int32_t line, int32_t row, uint64_t cache_policy) {
-    await(barriers_.free[stage_], round_ ^ 1);
-    const uint32_t full = shared_address(barriers_.full + stage_);
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(full),
-                 "r"(tiles_.tile_bytes)
-                 : "memory");
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-        " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(address()),
-        "l"(&tiles_.map), "r"(line * kLineBytes), "r"(row), "r"(full), "l"(cache_policy)
-        : "memory");
+  /// Waits until the stage is empty, starts a TMA load into it, and advances.
+  __device__ void producer_load(int32_t k_block, int32_t row, uint64_t cache_hint) {
+    mbarrier_wait(&barriers_.empty[stage_], phase_ ^ 1);
+    uint64_t* full = barriers_.full + stage_;
+    mbarrier_arrive_expect_tx(full, operand_.tile_bytes);
+    tma_load_2d(address(), &operand_.map, k_block * kBlockKBytes, row, full, cache_hint);
     advance();
   }
 
-  __device__ void await_full() const { await(barriers_.full[stage_], round_); }
+  __device__ void wait_full() const { mbarrier_wait(&barriers_.full[stage_], phase_); }
 
-  /// By each warp that reads, once it is through with the stage. It advances.
-  __device__ void release() {
+  /// By each consumer warp, once it has read the stage. It advances.
+  __device__ void consumer_release() {
     __syncwarp();
-    asm volatile(
-        "{ .reg .pred p; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared.b64 _, [%0]; }" ::"r"(
-            shared_address(barriers_.free + stage_)),
-        "r"(threadIdx.x % kWarp)
-        : "memory");
+    mbarrier_arrive_lane0(barriers_.empty + stage_, threadIdx.x % kWarp);
     advance();
   }
 
  private:
-  /// A new barrier counts as having ended a round 1.
-  static __device__ void await(const uint64_t& barrier, uint32_t round) {
-    // NOLINTNEXTLINE(bugprone-infinite-loop): the instruction sets it
-    for (uint32_t ended = 0; ended == 0;) {
-      asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-          : "=r"(ended)
-          : "r"(shared_address(&barrier)), "r"(round)
-          : "memory");
-    }
-  }
-
-  const Tiles& tiles_;
-  RingBarriers& barriers_;
+  const TmaOperand& operand_;
+  PipelineBarriers& barriers_;
   uint32_t memory_;
   int32_t stage_ = 0;
-  uint32_t round_ = 0;
+  uint32_t phase_ = 0;
 };
 
-/// A block's two rings. Its first warps read them, and the next kFeeders feed them.
-class Rings {
+/// A block's two pipelines. Its first warps are the consumers, and the next kProducerWarps the
+/// producers.
+class BlockPipelines {
  public:
-  /// By the whole block. `memory` is aligned to eight lines; the rows' ring comes first in it.
-  __device__ Rings(const Factors& factors, const uint8_t* memory, int readers)
-      : factors_(factors),
+  /// By the whole block. `memory` is aligned to 1024 bytes; the activations' stages come first.
+  __device__ BlockPipelines(const Operands& operands, const uint8_t* memory, int consumer_warps)
+      : operands_(operands),
         memory_(shared_address(memory)),
-        // The shuffle tells the compiler that a warp's lanes agree.
-        feeder_(__shfl_sync(kWholeWarp, int(threadIdx.x / kWarp), 0) - readers) {
-    if (feeder_ == 0) weights().open(readers);
-    if (feeder_ == 1) rows().open(readers);
+        // The shuffle tells the compiler that the value is warp-uniform.
+        producer_(__shfl_sync(kWholeWarp, int(threadIdx.x / kWarp), 0) - consumer_warps) {
+    if (producer_ == 0) weights().init_barriers(consumer_warps);
+    if (producer_ == 1) activations().init_barriers(consumer_warps);
     __syncthreads();
   }
 
-  __device__ bool reads() const { return feeder_ < 0; }
+  __device__ bool is_consumer() const { return producer_ < 0; }
 
-  __device__ Ring rows() const { return {factors_.rows, barriers()[0], memory_}; }
-  __device__ Ring weights() const {
-    const Tiles& before = factors_.rows;
-    return {factors_.weights, barriers()[1], memory_ + before.stages * before.stage_bytes};
+  __device__ Pipeline activations() const {
+    return {operands_.activations, barriers()[0], memory_};
+  }
+  __device__ Pipeline weights() const {
+    const TmaOperand& before = operands_.activations;
+    return {operands_.weights, barriers()[1], memory_ + before.stages * before.stage_bytes};
   }
 
-  /// By every warp that does not read.
-  __device__ void feed(int32_t first_row, int32_t first_token) const {
+  /// By every warp that is no consumer. Loads all k-blocks of the block's tiles.
+  __device__ void produce(int32_t first_output, int32_t first_token) const {
     if (threadIdx.x % kWarp != 0) return;
-    if (feeder_ == 0) feed_weights(first_row);
-    if (feeder_ == 1) feed_rows(first_token);
+    if (producer_ == 0) produce_weights(first_output);
+    if (producer_ == 1) produce_activations(first_token);
   }
 
  private:
-  static __device__ RingBarriers* barriers() {
-    __shared__ RingBarriers both[2];
+  static __device__ PipelineBarriers* barriers() {
+    __shared__ PipelineBarriers both[2];
     return both;
   }
 
-  __device__ void feed_weights(int32_t first_row) const {
-    const uint64_t policy = evict_first();
-    // Only enough tiles are under way to keep the memory busy. Any more would stand in front of
-    // each load of the fetch and of the rows.
-    Ring ring = weights();
-    Ring oldest = ring;
-    for (int32_t line = 0; line < factors_.weights.lines; ++line) {
-      if (line == factors_.weights.stages) pdl_wait();
-      if (line >= factors_.in_flight) {
-        oldest.await_full();
+  __device__ void produce_weights(int32_t first_output) const {
+    const uint64_t hint = evict_first();
+    // Only enough loads are in flight to keep DRAM busy. Any more would queue ahead of each load of
+    // the fetch kernel and of the activations, and delay the first wgmma.
+    Pipeline pipeline = weights();
+    Pipeline oldest = pipeline;
+    for (int32_t k_block = 0; k_block < operands_.weights.k_blocks; ++k_block) {
+      if (k_block == operands_.weights.stages) pdl_wait();
+      if (k_block >= operands_.in_flight) {
+        oldest.wait_full();
         oldest.advance();
       }
-      ring.fill(line, first_row, policy);
+      pipeline.producer_load(k_block, first_output, hint);
     }
   }
 
-  __device__ void feed_rows(int32_t first_token) const {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  __device__ void produce_activations(int32_t first_token) const {
+    const uint64_t hint = evict_normal();
     pdl_wait();
-    Ring ring = rows();
-    for (int32_t line = 0; line < factors_.rows.lines; ++line) ring.fill(line, first_token, policy);
+    Pipeline pipeline = activations();
+    for (int32_t k_block = 0; k_block < operands_.activations.k_blocks; ++k_block) {
+      pipeline.producer_load(k_block, first_token, hint);
+    }
   }
 
-  const Factors& factors_;
+  const Operands& operands_;
   uint32_t memory_;
-  int feeder_;
+  int producer_;  // this warp's number among the producers; negative for a consumer
 };
 
 }  // namespace engram::cuda

@@ -5,19 +5,30 @@
 namespace engram::cuda {
 namespace {
 
-// Where one way overtakes another, at the real shapes on an H100.
-constexpr int kStreamedFp8Tokens = 8;    // before widening, or a product in FP8
-constexpr int64_t kWidenedTokens = 768;  // before panels
-constexpr int64_t kWarmedTokens = 64;
-constexpr int64_t kWarmedBytes = 13 << 20;
-// The rings start a microsecond after the fetch. With more tokens, that has no time to spare.
-constexpr int64_t kBridgedTokens = 8;
-constexpr int64_t kBridgedBytes = 4 << 20;
+// The heuristics. Each is where one choice overtakes another, at the real shapes on an H100.
+
+// Past this many tokens, gemv on FP8 weights loses to sm90_fp8_weight_gemm and to an FP8 GEMM.
+constexpr int64_t kFp8GemvTokens = 8;
+
+// Past this many, dequantizing the weights once for cuBLASLt beats doing so for each 128 tokens.
+constexpr int64_t kFp8WeightGemmTokens = 768;
+
+// cuBLASLt does not overlap the fetch kernel, which therefore prefetches weights for it.
+constexpr int64_t kCublasLtPrefetchTokens = 64;
+constexpr int64_t kCublasLtPrefetchBytes = 13 << 20;
+
+// The sm90 kernels do overlap it, but their first TMA loads come a microsecond after its start. A
+// small prefetch uses DRAM in that gap. With more tokens, it would delay the fetch's own loads.
+constexpr int64_t kSm90PrefetchTokens = 8;
+constexpr int64_t kSm90PrefetchBytes = 4 << 20;
+
+// The most dequantized weights in the scratch at a time.
 constexpr int64_t kPanelBytes = 64 << 20;
 
 }  // namespace
 
-Projection::Projection(Device& device, const MixerSetup& setup) : handle_(open_matmul(device)) {
+Projection::Projection(Device& device, const MixerSetup& setup)
+    : handle_(open_matmul(device)), target_{device.compute_capability(), device.architecture()} {
   const LayerShape& shape = setup.constants.shape;
   const DType dtype = setup.constants.dtype;
   const Uploaded weights = upload_weights(device, setup);
@@ -37,31 +48,32 @@ Projection::Projection(Device& device, const MixerSetup& setup) : handle_(open_m
              shape.projected_width(),
              static_cast<int32_t>(shape.embed_width()),
              dtype};
-  const Device::Scope scope(device);
-  widens_ = can_widen_weights(matrix_);
-  staged_tokens_ = most_staged_tokens(matrix_);
 }
 
 bool Projection::takes_fp8(int64_t tokens) const {
-  return multiplies_fp8_ && (staged_tokens_ > 0 || tokens > streamed_tokens(true));
+  if (!multiplies_fp8_) return false;
+  return supports_sm90_gemm(matrix_, target_) || tokens > kFp8GemvTokens || !supports_gemv(matrix_);
 }
 
-int Projection::streamed_tokens(bool has_rival) const {
-  const int most = most_streamed_tokens(matrix_);
-  return has_rival ? std::min(most, kStreamedFp8Tokens) : most;
-}
-
-Projection::Way Projection::way_for(const ProjectionInput& input) const {
-  const bool in_fp8 = input.dtype == DType::kE4M3;
-  if (input.tokens <= staged_tokens_ && (in_fp8 || !scales_)) return Way::kStaged;
-  if (in_fp8) return Way::kLibrary;
-  if (input.tokens <= streamed_tokens(widens_)) return Way::kStreamed;
-  return widens_ && input.tokens <= kWidenedTokens ? Way::kWidened : Way::kLibrary;
+Projection::Kernel Projection::choose_kernel(const ProjectionInput& input) const {
+  const bool fp8_rows = input.dtype == DType::kE4M3;
+  const bool same_types = fp8_rows || !scales_;
+  if (same_types && input.tokens <= kSm90GemmMaxTokens && supports_sm90_gemm(matrix_, target_)) {
+    return Kernel::kSm90Gemm;
+  }
+  if (fp8_rows) return Kernel::kCublasLt;
+  const bool has_mixed_input = supports_sm90_fp8_weight_gemm(matrix_, target_);
+  if (input.tokens <= (has_mixed_input ? kFp8GemvTokens : kGemvMaxTokens) &&
+      supports_gemv(matrix_)) {
+    return Kernel::kGemv;
+  }
+  if (has_mixed_input && input.tokens <= kFp8WeightGemmTokens) return Kernel::kSm90Fp8WeightGemm;
+  return Kernel::kCublasLt;
 }
 
 bool Projection::uses_tma_pipeline(const ProjectionInput& input) const {
-  const Way way = way_for(input);
-  return way == Way::kStaged || way == Way::kWidened;
+  const Kernel kernel = choose_kernel(input);
+  return kernel == Kernel::kSm90Gemm || kernel == Kernel::kSm90Fp8WeightGemm;
 }
 
 L2Prefetch Projection::warming(const ProjectionInput& input) const {
@@ -72,9 +84,11 @@ L2Prefetch Projection::warming(const ProjectionInput& input) const {
     return {static_cast<const uint8_t*>(matrix_.data), stride,
             static_cast<int32_t>(matrix_.outputs), static_cast<int32_t>(bytes), nanoseconds};
   };
-  if (uses_tma_pipeline(input) && input.tokens <= kBridgedTokens) return first(kBridgedBytes, 0);
-  if (way_for(input) != Way::kLibrary || input.tokens > kWarmedTokens) return {};
-  return first(kWarmedBytes, kL2PrefetchNanoseconds);
+  if (uses_tma_pipeline(input) && input.tokens <= kSm90PrefetchTokens)
+    return first(kSm90PrefetchBytes, 0);
+  if (choose_kernel(input) != Kernel::kCublasLt || input.tokens > kCublasLtPrefetchTokens)
+    return {};
+  return first(kCublasLtPrefetchBytes, kL2PrefetchNanoseconds);
 }
 
 /// Equal panels, whose places in the output and the bias stay aligned.
@@ -85,9 +99,10 @@ int64_t Projection::panel_rows() const {
 }
 
 int64_t Projection::scratch_bytes(int64_t tokens) const {
-  // Which rows come is up to each call.
-  const bool plain = way_for({nullptr, tokens, matrix_.dtype}) == Way::kLibrary;
-  const bool fp8 = takes_fp8(tokens) && way_for({nullptr, tokens, DType::kE4M3}) == Way::kLibrary;
+  // Any call may bring rows in the layer's dtype, even where it could bring FP8.
+  const bool plain = choose_kernel({nullptr, tokens, matrix_.dtype}) == Kernel::kCublasLt;
+  const bool fp8 =
+      takes_fp8(tokens) && choose_kernel({nullptr, tokens, DType::kE4M3}) == Kernel::kCublasLt;
   const int64_t panel = scales_ ? bytes_of(matrix_.dtype, panel_rows() * matrix_.inputs) : 0;
   return (plain || fp8 ? kMatmulScratchBytes : 0) + (plain ? panel : 0);
 }
@@ -95,18 +110,18 @@ int64_t Projection::scratch_bytes(int64_t tokens) const {
 bool Projection::run(ProjectionInput input, uint8_t* out, uint8_t* scratch, MatmulPlans& plans,
                      const Stream& stream) const {
   if (input.dtype == DType::kE4M3) input.scale *= tensor_scale_;
-  const Way way = way_for(input);
-  switch (way) {
-    case Way::kStaged: sm90_gemm(matrix_, input, out, stream); break;
-    case Way::kStreamed: gemv(matrix_, input, out, stream); break;
-    case Way::kWidened: sm90_fp8_weight_gemm(matrix_, input, out, stream); break;
-    case Way::kLibrary: run_library(input, out, scratch, plans, stream); break;
+  const Kernel kernel = choose_kernel(input);
+  switch (kernel) {
+    case Kernel::kSm90Gemm: sm90_gemm(matrix_, input, out, stream); break;
+    case Kernel::kGemv: gemv(matrix_, input, out, stream); break;
+    case Kernel::kSm90Fp8WeightGemm: sm90_fp8_weight_gemm(matrix_, input, out, stream); break;
+    case Kernel::kCublasLt: run_cublaslt(input, out, scratch, plans, stream); break;
   }
-  return way != Way::kLibrary;
+  return kernel != Kernel::kCublasLt;
 }
 
-void Projection::run_library(const ProjectionInput& input, uint8_t* out, uint8_t* scratch,
-                             MatmulPlans& plans, const Stream& stream) const {
+void Projection::run_cublaslt(const ProjectionInput& input, uint8_t* out, uint8_t* scratch,
+                              MatmulPlans& plans, const Stream& stream) const {
   MatmulShape shape{input.tokens, matrix_.outputs, matrix_.inputs,  matrix_.outputs,
                     input.dtype,  matrix_.dtype,   bias_ != nullptr};
   MatmulArrays arrays{matrix_.data, input.rows, matrix_.bias, out, scratch, input.scale};

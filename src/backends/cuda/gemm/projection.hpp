@@ -1,12 +1,13 @@
-// The keys and the value of each token. The weights are held once, in the layer's dtype or as FP8:
+// The GEMM that makes each token's keys and value, and the choice of its kernel. The weights are
+// held once, in the layer's dtype or as FP8:
 //
-//   tokens  layer's dtype                       FP8
-//   few     sm90_gemm, or gemv    gemv
-//   more    sm90_gemm, or cuBLASLt          sm90_fp8_weight_gemm, or as for many
-//   many    cuBLASLt                            dequantize_weights and cuBLASLt, by panels
+//   tokens  weights in the layer's dtype   FP8 weights
+//   few     sm90_gemm, or gemv             gemv
+//   more    sm90_gemm, or cuBLASLt         sm90_fp8_weight_gemm, or as for many
+//   many    cuBLASLt                       dequantize_weights and cuBLASLt, by panels
 //
-// The first of two is for Hopper. Where the caller chose speed and the table is FP8 too, the
-// product is in FP8, and goes the ways of the first column.
+// The first of two is for Hopper. With projection="fp8" and an FP8 table, both operands are FP8,
+// and the first column applies.
 #pragma once
 
 #include "backends/cuda/common/warming.hpp"
@@ -15,20 +16,21 @@
 
 namespace engram::cuda {
 
-/// Any thread may use it.
+/// A mixer's projection on one device. Any thread may use it.
 class Projection {
  public:
   Projection(Device& device, const MixerSetup& setup);
 
+  /// Whether FP8 rows with one scale should be passed as they are, for an FP8 GEMM.
   bool takes_fp8(int64_t tokens) const;
 
-  /// Whether its kernel is one of those in ring.cuh.
+  /// Whether the kernel needs nearly all of a multiprocessor's shared memory; see pipeline.cuh.
   bool uses_tma_pipeline(const ProjectionInput& input) const;
 
   /// Enough for any call of up to this many tokens.
   int64_t scratch_bytes(int64_t tokens) const;
 
-  /// Empty where it would not pay.
+  /// The weights that the fetch kernel should prefetch into L2. Empty where that would not pay.
   L2Prefetch warming(const ProjectionInput& input) const;
 
   /// out: [tokens, outputs]. It and the scratch are aligned to 256 bytes. Returns whether the
@@ -37,12 +39,11 @@ class Projection {
            const Stream& stream) const;
 
  private:
-  enum class Way : uint8_t { kStaged, kStreamed, kWidened, kLibrary };
+  enum class Kernel : uint8_t { kSm90Gemm, kGemv, kSm90Fp8WeightGemm, kCublasLt };
 
-  Way way_for(const ProjectionInput& input) const;
-  void run_library(const ProjectionInput& input, uint8_t* out, uint8_t* scratch, MatmulPlans& plans,
-                   const Stream& stream) const;
-  int streamed_tokens(bool has_rival) const;
+  Kernel choose_kernel(const ProjectionInput& input) const;
+  void run_cublaslt(const ProjectionInput& input, uint8_t* out, uint8_t* scratch,
+                    MatmulPlans& plans, const Stream& stream) const;
   int64_t panel_rows() const;
 
   MatmulHandle handle_;
@@ -52,8 +53,7 @@ class Projection {
   WeightMatrix matrix_;
   float tensor_scale_ = 1;  // what every scale is, if multiplies_fp8_
   bool multiplies_fp8_ = false;
-  bool widens_ = false;
-  int staged_tokens_ = 0;
+  Target target_;
 };
 
 }  // namespace engram::cuda

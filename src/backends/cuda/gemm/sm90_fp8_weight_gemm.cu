@@ -1,202 +1,192 @@
-// The product of FP8 weights and 16-bit rows on Hopper, with the weights widened in registers.
+// Hopper's mixed-input GEMM (W8A16): FP8 weights, dequantized in registers, by 16-bit activations.
 //
-// A warpgroup's product takes its left factor from registers, so the weights are that factor: a
-// block makes 256 outputs for up to 128 tokens. While the tensor cores work on one half of a step,
-// the threads widen the other. A fifth warpgroup feeds the rings, and gives up most of its
-// registers.
+// wgmma takes only its A operand from registers, so A and B are swapped: the weights are A, and a
+// block makes 256 outputs (M) for up to 128 tokens (N). While the tensor cores work on one half of
+// a k-block, the four consumer warpgroups dequantize the other. A fifth warpgroup has the producer
+// warps, and gives most of its registers to the consumers.
 #include "backends/cuda/common/codes.cuh"
+#include "backends/cuda/gemm/kernels.hpp"
 #include "backends/cuda/gemm/pipeline.cuh"
+#include "backends/cuda/ptx/wgmma.cuh"
 
 namespace engram::cuda {
 namespace {
 
-constexpr int kWarps = 16;
-constexpr int kThreads = kWarps * kWarp + kWarpgroup;
-constexpr int kRows = kWarps * kScaleRows;
-constexpr int kTileTokens = 64;  // of one instruction
+constexpr int kConsumerWarps = 16;
+constexpr int kThreads = kConsumerWarps * kWarp + kWarpgroup;
+constexpr int kBlockOutputs = kConsumerWarps * kScaleRows;
+constexpr int kWgmmaN = 64;  // tokens
 constexpr int kStages = 4;
 constexpr int kInFlight = 2;
+constexpr int kProducerRegisters = 32;
+constexpr int kConsumerRegisters = 112;
 constexpr int kGroupBlocks = 8;  // along the tokens; their rows stay in L2 while the weights pass
 
 struct Args {
-  Factors factors;
+  Operands operands;
   WeightMatrix matrix;
   void* out;
   int64_t tokens;
 };
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
-/// sum[16 outputs of each warp, 64 tokens] += weights * the 16 inputs that start at `rows`.
-template <class T>
-__device__ __forceinline__ void multiply_add(float (&sum)[32], const uint32_t (&weights)[4],
-                                             uint32_t rows) {
-#define ENGRAM_WGMMA(type)                                                                      \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                      \
-               " {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,"   \
-               "%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, {%32,%33,%34,%35}, %36, 1,1,1,0;" \
-               : ENGRAM_SIXTEEN(sum, 0), ENGRAM_SIXTEEN(sum, 16)                                \
-               : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]),            \
-                 "l"(swizzled_factor(rows)))
-  if constexpr (std::is_same_v<T, Bf16>) {
-    ENGRAM_WGMMA("bf16");
-  } else {
-    ENGRAM_WGMMA("f16");
-  }
-#undef ENGRAM_WGMMA
-}
-
+/// A consumer thread, whose warp has 16 outputs of kTiles * 64 tokens.
 template <class T, int kTiles>
-struct Block {
-  static constexpr int kTokens = kTiles * kTileTokens;
+struct Consumer {
+  static constexpr int kTokens = kTiles * kWgmmaN;
 
   const Args& args;
-  int32_t first_row;
+  int32_t first_output;
   int32_t first_token;
   int warp = threadIdx.x / kWarp;
-  int line = threadIdx.x % kWarp / 4;
-  int quarter = threadIdx.x % 4;
-  float sums[kTiles][32] = {};
+  int quad = threadIdx.x % kWarp / 4;  // its outputs are this one and the one 8 further
+  int quad_lane = threadIdx.x % 4;
+  float acc[kTiles][32] = {};
 
-  /// The thread's share of 16 rows by the 16 codes of a piece.
-  __device__ void widen(uint32_t codes, int piece, float scale, uint32_t (&weights)[4]) const {
+  /// The thread's A fragment for one swizzled chunk of a stage: 16 codes of each of 16 outputs.
+  __device__ void dequantize(uint32_t stage, int chunk, float scale,
+                             uint32_t (&fragment)[4]) const {
     const uint32_t start =
-        (codes + (warp * kScaleRows + line) * kLineBytes + line * 16 + quarter * 2) ^ piece * 16;
+        (stage + (warp * kScaleRows + quad) * kBlockKBytes + quad * 16 + quad_lane * 2) ^
+        chunk * 16;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      uint16_t two;
-      asm volatile("ld.shared.u16 %0, [%1];"
-                   : "=h"(two)
-                   : "r"(start + i % 2 * 8 * kLineBytes + i / 2 * 8));
-      const float2 pair = decode_e4m3_pair(two);
-      weights[i] = pack_pair<T>(pair.x * scale, pair.y * scale);
-      asm volatile("" : "+r"(weights[i]));  // before the products begin
+      const float2 pair =
+          decode_e4m3_pair(ld_shared_u16(start + i % 2 * 8 * kBlockKBytes + i / 2 * 8));
+      fragment[i] = pack_pair<T>(pair.x * scale, pair.y * scale);
+      fence_operand(fragment[i]);
     }
   }
 
-  /// A line of codes goes with two lines of the rows, and has four scales.
-  __device__ void accumulate(Ring codes, Ring rows) {
-    const int32_t steps = args.factors.rows.lines;
+  /// Counts in the activations' k-blocks, of 64 inputs and so of two scales. A stage of weights
+  /// holds 128 inputs, and lasts for two of them.
+  __device__ void mainloop(Pipeline weights, Pipeline activations) {
+    const int32_t k_blocks = args.operands.activations.k_blocks;
     const auto* scales = reinterpret_cast<const float2*>(args.matrix.scales) +
-                         int64_t{first_row / kScaleRows + warp} * steps;
-    // The lanes hold the scales of 32 steps, and of the next 32 while those are on their way.
-    const auto scales_from = [&](int32_t step) {
-      return __ldg(scales + min(step + int(threadIdx.x % kWarp), steps - 1));
+                         int64_t{first_output / kScaleRows + warp} * k_blocks;
+    // The lanes hold the scales of 32 k-blocks, while those of the next 32 are being loaded.
+    const auto scales_from = [&](int32_t k_block) {
+      return __ldg(scales + min(k_block + int(threadIdx.x % kWarp), k_blocks - 1));
     };
-    Ring used_rows = rows;
+    Pipeline used_activations = activations;
     float2 held{};
     float2 next = scales_from(0);
     pdl_wait();
-    for (auto& tile : sums) pin(tile);
-    __builtin_assume(steps > 0);
+    for (auto& tile : acc) fence_operand(tile);
+    __builtin_assume(k_blocks > 0);
 #pragma unroll 1
-    for (int32_t step = 0; step < steps; ++step) {
-      if (step % kWarp == 0) held = next, next = scales_from(step + kWarp);
-      const float2 scale{__shfl_sync(kWholeWarp, held.x, step),
-                         __shfl_sync(kWholeWarp, held.y, step)};
-      if (step % 2 == 0) codes.await_full();
+    for (int32_t k_block = 0; k_block < k_blocks; ++k_block) {
+      if (k_block % kWarp == 0) held = next, next = scales_from(k_block + kWarp);
+      const float2 scale{__shfl_sync(kWholeWarp, held.x, k_block),
+                         __shfl_sync(kWholeWarp, held.y, k_block)};
+      if (k_block % 2 == 0) weights.wait_full();
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        uint32_t weights[2][4];
+        uint32_t fragments[2][4];
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
-          widen(codes.address(), step % 2 * 4 + half * 2 + i, half == 0 ? scale.x : scale.y,
-                weights[i]);
+          dequantize(weights.address(), k_block % 2 * 4 + half * 2 + i,
+                     half == 0 ? scale.x : scale.y, fragments[i]);
         }
-        if (half == 0) rows.await_full();
-        begin_products();
+        if (half == 0) activations.wait_full();
+        wgmma_fence();
 #pragma unroll
         for (int i = 0; i < 2 * kTiles; ++i) {
           const int at =
-              i % kTiles * kTileTokens * kLineBytes + (half * 2 + i / kTiles) * kDepthBytes;
-          multiply_add<T>(sums[i % kTiles], weights[i / kTiles], rows.address() + at);
+              i % kTiles * kWgmmaN * kBlockKBytes + (half * 2 + i / kTiles) * kWgmmaKBytes;
+          wgmma_m64n64_rs<T>(acc[i % kTiles], fragments[i / kTiles], activations.address() + at);
         }
-        end_products();
-        await_products<1>();
-        if (half == 0 && step > 0) used_rows.release();
+        wgmma_commit();
+        wgmma_wait<1>();
+        if (half == 0 && k_block > 0) used_activations.consumer_release();
       }
-      if (step % 2 == 1) codes.release();
-      rows.advance();
+      if (k_block % 2 == 1) weights.consumer_release();
+      activations.advance();
     }
-    await_products<0>();
-    for (auto& tile : sums) pin(tile);
+    wgmma_wait<0>();
+    for (auto& tile : acc) fence_operand(tile);
   }
 
-  /// A thread has two outputs of many tokens, so the tile turns round in shared memory.
-  __device__ void write(uint8_t* memory) const {
-    const auto meet = [] { asm volatile("bar.sync 1, %0;" ::"n"(kWarps * kWarp) : "memory"); };
-    auto* tile = reinterpret_cast<T(*)[kRows + 8]>(memory);
+  /// A thread has two outputs of many tokens. For coalesced stores the tile is transposed through
+  /// the shared memory that the stages had.
+  __device__ void epilogue(uint8_t* memory) const {
+    const auto sync_consumers = [] { named_barrier_sync<1, kConsumerWarps * kWarp>(); };
+    auto* tile = reinterpret_cast<T(*)[kBlockOutputs + 8]>(memory);
     const auto* biases = static_cast<const T*>(args.matrix.bias);
-    meet();
+    sync_consumers();
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
-      const int row = warp * kScaleRows + lower * 8 + line;
-      const float bias = biases != nullptr ? to_float(biases[first_row + row]) : 0;
+      const int output = warp * kScaleRows + lower * 8 + quad;
+      const float bias = biases != nullptr ? to_float(biases[first_output + output]) : 0;
 #pragma unroll
       for (int i = 0; i < kTokens / 4; ++i) {
-        const float sum = sums[i / 16][i % 16 / 2 * 4 + lower * 2 + i % 2];
-        tile[i / 2 * 8 + quarter * 2 + i % 2][row] = from_float<T>(sum + bias);
+        const float sum = acc[i / 16][i % 16 / 2 * 4 + lower * 2 + i % 2];
+        tile[i / 2 * 8 + quad_lane * 2 + i % 2][output] = from_float<T>(sum + bias);
       }
     }
-    meet();
+    sync_consumers();
     const int column = threadIdx.x % kWarp * 8;
-    for (int t = warp; t < kTokens && first_token + t < args.tokens; t += kWarps) {
+    for (int t = warp; t < kTokens && first_token + t < args.tokens; t += kConsumerWarps) {
       T* out =
-          static_cast<T*>(args.out) + int64_t{first_token + t} * args.matrix.outputs + first_row;
+          static_cast<T*>(args.out) + int64_t{first_token + t} * args.matrix.outputs + first_output;
       Pack<T>::read(&tile[t][column]).write(out + column);
     }
   }
 };
 
-#endif
-
 template <class T, int kTiles>
-__global__ void __launch_bounds__(if_warpgroups(kThreads), 1)
-    widen_kernel(const __grid_constant__ Args args) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__global__ void __launch_bounds__(kThreads, 1)
+    sm90_fp8_weight_gemm_kernel(const __grid_constant__ Args args) {
   extern __shared__ __align__(1024) uint8_t memory[];
-  const int32_t first_token = (blockIdx.z * gridDim.x + blockIdx.x) * kTiles * kTileTokens;
+  // 1. Prologue: find the block's tile, and initialize the mbarriers.
+  const int32_t first_token = (blockIdx.z * gridDim.x + blockIdx.x) * kTiles * kWgmmaN;
   if (first_token >= args.tokens) return pdl_wait();
-  const int32_t first_row = blockIdx.y * kRows;
-  const Rings rings(args.factors, memory, kWarps);
-  if (!rings.reads()) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
-    return rings.feed(first_row, first_token);
+  const int32_t first_output = blockIdx.y * kBlockOutputs;
+  const BlockPipelines pipelines(args.operands, memory, kConsumerWarps);
+
+  // 2. Producer warpgroup: issue the TMA loads, and end.
+  if (!pipelines.is_consumer()) {
+    setmaxnreg_dec<kProducerRegisters>();
+    return pipelines.produce(first_output, first_token);
   }
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
-  Block<T, kTiles> block{args, first_row, first_token};
-  block.accumulate(rings.weights(), rings.rows());
-  block.write(memory);
-#endif
+
+  // 3. Consumer warpgroups: the mainloop over K.
+  setmaxnreg_inc<kConsumerRegisters>();
+  Consumer<T, kTiles> consumer{args, first_output, first_token};
+  consumer.mainloop(pipelines.weights(), pipelines.activations());
+
+  // 4. Epilogue: add the bias, transpose and store.
+  consumer.epilogue(memory);
 }
 
 template <class T, int kTiles>
 void run(const WeightMatrix& weights, const ProjectionInput& input, void* out,
          const Stream& stream) {
-  constexpr int kTokens = kTiles * kTileTokens;
-  // Past fewer tokens, a product reads the next stage, for sums that are dropped.
-  const Tiles rows(input.rows, input.tokens, bytes_of(input.dtype, weights.inputs),
-                   std::min<int64_t>(input.tokens, kTokens), kStages);
-  const Tiles codes(weights.data, weights.outputs, weights.inputs, kRows, kStages);
-  const Args args{{codes, rows, kInFlight}, weights, out, input.tokens};
+  constexpr int kTokens = kTiles * kWgmmaN;
+  const TmaOperand a(weights.data, weights.outputs, weights.inputs, kBlockOutputs, kStages);
+  // Past fewer tokens wgmma reads the next stage, into accumulators that the epilogue drops.
+  const TmaOperand b(input.rows, input.tokens, bytes_of(input.dtype, weights.inputs),
+                     std::min<int64_t>(input.tokens, kTokens), kStages);
+  const Args args{
+      {.weights = a, .activations = b, .in_flight = kInFlight}, weights, out, input.tokens};
   const int64_t across = ceil_div(input.tokens, kTokens);
   const int64_t groups = ceil_div(across, kGroupBlocks);
-  const dim3 blocks(ceil_div(across, groups), weights.outputs / kRows, groups);
-  launch(widen_kernel<T, kTiles>, {blocks, kThreads, args.factors.bytes()}, stream, args);
+  const dim3 blocks(ceil_div(across, groups), weights.outputs / kBlockOutputs, groups);
+  launch(sm90_fp8_weight_gemm_kernel<T, kTiles>, {blocks, kThreads, args.operands.shared_bytes()},
+         stream, args);
 }
 
 }  // namespace
 
-bool can_widen_weights(const WeightMatrix& weights) {
-  return weights.scales != nullptr && weights.dtype != DType::kF32 &&
-         weights.outputs % kRows == 0 && weights.outputs / kRows <= UINT16_MAX &&
-         weights.inputs % kLineBytes == 0 && has_warpgroups(widen_kernel<Bf16, 1>);
+bool supports_sm90_fp8_weight_gemm(const WeightMatrix& weights, Target target) {
+  return target.has_wgmma() && weights.scales != nullptr && weights.dtype != DType::kF32 &&
+         weights.outputs % kBlockOutputs == 0 && weights.outputs / kBlockOutputs <= UINT16_MAX &&
+         weights.inputs % kBlockKBytes == 0;
 }
 
 void sm90_fp8_weight_gemm(const WeightMatrix& weights, const ProjectionInput& input, void* out,
                           const Stream& stream) {
   with_half(weights.dtype, [&]<class T>(T) {
-    (input.tokens <= kTileTokens ? run<T, 1> : run<T, 2>)(weights, input, out, stream);
+    (input.tokens <= kWgmmaN ? run<T, 1> : run<T, 2>)(weights, input, out, stream);
   });
 }
 

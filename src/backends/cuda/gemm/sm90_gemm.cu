@@ -1,24 +1,31 @@
-// The projection of up to 128 tokens on Hopper, which is one read of the weights.
+// Hopper's GEMM for up to 128 tokens, whose time is that of reading the weights once.
 //
-// Each multiprocessor has one block, with an equal share of the outputs, and a warpgroup for each
-// 64 tokens. The instruction always takes 64 tokens by 128 outputs. Past a smaller tile it reads
-// the next stage, for sums that are dropped.
+// Each multiprocessor runs one block, with an equal share of the outputs (N), and a consumer
+// warpgroup for each 64 tokens (M). TMA loads both operands, and wgmma reads both from shared
+// memory. The instruction always takes 64 tokens by 128 outputs: past a smaller tile it reads the
+// next stage, into accumulators that the epilogue drops.
 #include "backends/cuda/common/pack.cuh"
+#include "backends/cuda/gemm/kernels.hpp"
 #include "backends/cuda/gemm/pipeline.cuh"
+#include "backends/cuda/ptx/wgmma.cuh"
 
 namespace engram::cuda {
 namespace {
 
-constexpr int kTokens = 64;    // of an instruction
-constexpr int kOutputs = 128;  // likewise
-constexpr int kMostGroups = 2;
-constexpr int kSharedBytes = 208 << 10;  // leaves room for a block of the fetch
+constexpr int kWgmmaM = 64;                                    // tokens
+constexpr int kWgmmaN = 128;                                   // outputs
+constexpr int kAccumulators = kWgmmaM * kWgmmaN / kWarpgroup;  // of a thread
+constexpr int kMaxThreads = kSm90GemmMaxTokens / kWgmmaM * kWarpgroup + kProducerWarps * kWarp;
+constexpr int kSharedBytes = 208 << 10;  // leaves room for a block of the fetch kernel
 constexpr int kInFlight = 4;
-constexpr int kFewestRowStages = 4;
-constexpr int kRowRingLines = 96;  // in all of its stages, if that makes more of them
+
+// The activations get as many stages as hold kActivationRows rows in all, but no fewer than the
+// minimum. The weights get the rest of the shared memory.
+constexpr int kActivationRows = 96;
+constexpr int kMinActivationStages = 4;
 
 struct Args {
-  Factors factors;
+  Operands operands;
   const void* bias;
   void* out;
   float scale;
@@ -27,45 +34,52 @@ struct Args {
   int32_t block_outputs;
 };
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
-template <class Factor>
-__device__ __forceinline__ void multiply_add(float (&sum)[kOutputs / 2], uint32_t rows,
-                                             uint32_t weights) {
-#define ENGRAM_WGMMA(kind, untransposed)                                                      \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128" kind                                    \
-               " {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20," \
-               "%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39," \
-               "%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58," \
-               "%59,%60,%61,%62,%63}, %64, %65, 1,1,1" untransposed ";"                       \
-               : ENGRAM_SIXTEEN(sum, 0), ENGRAM_SIXTEEN(sum, 16), ENGRAM_SIXTEEN(sum, 32),    \
-                 ENGRAM_SIXTEEN(sum, 48)                                                      \
-               : "l"(swizzled_factor(rows)), "l"(swizzled_factor(weights)))
-  if constexpr (std::is_same_v<Factor, Bf16>) {
-    ENGRAM_WGMMA("k16.f32.bf16.bf16", ",0,0");
-  } else if constexpr (std::is_same_v<Factor, F16>) {
-    ENGRAM_WGMMA("k16.f32.f16.f16", ",0,0");
-  } else {
-    ENGRAM_WGMMA("k32.f32.e4m3.e4m3", "");
+/// One k-block's wgmmas run while the next one's are issued, so a stage is released one turn late.
+template <class Operand>
+__device__ __forceinline__ void mainloop(const Args& args, Pipeline weights, Pipeline activations,
+                                         float (&acc)[kAccumulators]) {
+  const uint32_t warpgroup_offset = threadIdx.x / kWarpgroup * kWgmmaM * kBlockKBytes;
+  Pipeline used_weights = weights;
+  Pipeline used_activations = activations;
+  pdl_wait();
+  fence_operand(acc);
+  __builtin_assume(args.operands.activations.k_blocks > 0);
+#pragma unroll 1
+  for (int32_t k_block = 0; k_block < args.operands.activations.k_blocks;
+       ++k_block, weights.advance(), activations.advance()) {
+    weights.wait_full();
+    activations.wait_full();
+    wgmma_fence();
+#pragma unroll
+    for (int k = 0; k < kBlockKBytes; k += kWgmmaKBytes) {
+      wgmma_m64n128_ss<Operand>(acc, activations.address() + warpgroup_offset + k,
+                                weights.address() + k);
+    }
+    wgmma_commit();
+    wgmma_wait<1>();
+    if (k_block == 0) continue;
+    used_weights.consumer_release();
+    used_activations.consumer_release();
   }
-#undef ENGRAM_WGMMA
+  wgmma_wait<0>();
+  fence_operand(acc);
 }
 
-/// A thread has pairs of outputs, eight apart, of two tokens that are eight apart.
+/// A thread's accumulators are pairs of outputs, eight apart, of two tokens that are eight apart.
 template <class T>
-__device__ __forceinline__ void write(const Args& args, float (&sums)[kOutputs / 2]) {
+__device__ __forceinline__ void epilogue(const Args& args, float (&acc)[kAccumulators]) {
   const int32_t token = threadIdx.x / kWarp * 16 + threadIdx.x % kWarp / 4;
   const int32_t first = blockIdx.x * args.block_outputs + threadIdx.x % 4 * 2;
   const int32_t left = min(int32_t(blockIdx.x + 1) * args.block_outputs, args.outputs) - first;
   if (args.scale != 1) {
 #pragma unroll
-    for (int i = 0; i < kOutputs / 2; ++i) sums[i] *= args.scale;
+    for (int i = 0; i < kAccumulators; ++i) acc[i] *= args.scale;
   }
   if (args.bias != nullptr) {
     const T* bias = static_cast<const T*>(args.bias);
 #pragma unroll
-    for (int i = 0; i < kOutputs / 2; ++i) {
-      sums[i] += to_float(bias[min(first + i / 4 * 8 + i % 2, args.outputs - 1)]);
+    for (int i = 0; i < kAccumulators; ++i) {
+      acc[i] += to_float(bias[min(first + i / 4 * 8 + i % 2, args.outputs - 1)]);
     }
   }
 #pragma unroll
@@ -73,87 +87,66 @@ __device__ __forceinline__ void write(const Args& args, float (&sums)[kOutputs /
     if (token + 8 * lower >= args.tokens) return;
     T* out = static_cast<T*>(args.out) + int64_t{token + 8 * lower} * args.outputs + first;
 #pragma unroll
-    for (int i = 0; i < kOutputs / 8; ++i) {
-      // As one instruction, since a branch around each store took a microsecond in all.
-      asm volatile(
-          "{ .reg .pred p; setp.gt.s32 p, %2, %3; @p st.global.b32 [%0], %1; }" ::"l"(out + 8 * i),
-          "r"(pack_pair<T>(sums[4 * i + 2 * lower], sums[4 * i + 2 * lower + 1])), "r"(left),
-          "r"(8 * i));
+    for (int i = 0; i < kWgmmaN / 8; ++i) {
+      // Predicated: a branch around each store costs the kernel a microsecond in all.
+      st_global_if_less(out + 8 * i,
+                        pack_pair<T>(acc[4 * i + 2 * lower], acc[4 * i + 2 * lower + 1]), 8 * i,
+                        left);
     }
   }
 }
 
-template <class Factor, class T>
-__device__ __forceinline__ void multiply(const Args& args, Ring weights, Ring rows) {
-  const uint32_t group_offset = threadIdx.x / kWarpgroup * kTokens * kLineBytes;
-  Ring used_weights = weights;
-  Ring used_rows = rows;
-  float sums[kOutputs / 2] = {};
-  pdl_wait();
-  pin(sums);
-  __builtin_assume(args.factors.rows.lines > 0);
-#pragma unroll 1
-  for (int32_t line = 0; line < args.factors.rows.lines;
-       ++line, weights.advance(), rows.advance()) {
-    weights.await_full();
-    rows.await_full();
-    begin_products();
-#pragma unroll
-    for (int at = 0; at < kLineBytes; at += kDepthBytes) {
-      multiply_add<Factor>(sums, rows.address() + group_offset + at, weights.address() + at);
-    }
-    end_products();
-    await_products<1>();
-    if (line == 0) continue;
-    used_weights.release();
-    used_rows.release();
-  }
-  await_products<0>();
-  pin(sums);
-  write<T>(args, sums);
-}
-
-#endif
-
-template <class Factor, class T>
-__global__ void __launch_bounds__(if_warpgroups(kMostGroups* kWarpgroup + kFeeders * kWarp), 2)
-    stage_kernel(const __grid_constant__ Args args) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+template <class Operand, class T>
+__global__ void __launch_bounds__(kMaxThreads, 2)
+    sm90_gemm_kernel(const __grid_constant__ Args args) {
   extern __shared__ __align__(1024) uint8_t memory[];
-  const Rings rings(args.factors, memory, blockDim.x / kWarp - kFeeders);
-  if (!rings.reads()) return rings.feed(blockIdx.x * args.block_outputs, 0);
-  multiply<Factor, T>(args, rings.weights(), rings.rows());
-#endif
+  // 1. Prologue: initialize the mbarriers.
+  const BlockPipelines pipelines(args.operands, memory, blockDim.x / kWarp - kProducerWarps);
+
+  // 2. Producer warps: issue the TMA loads, and end.
+  if (!pipelines.is_consumer()) return pipelines.produce(blockIdx.x * args.block_outputs, 0);
+
+  // 3. Consumer warpgroups: the mainloop over K.
+  float acc[kAccumulators] = {};
+  mainloop<Operand>(args, pipelines.weights(), pipelines.activations(), acc);
+
+  // 4. Epilogue: scale, add the bias, and store straight from registers.
+  epilogue<T>(args, acc);
 }
 
 }  // namespace
 
-int most_staged_tokens(const WeightMatrix& weights) {
-  const bool fits = weights.dtype != DType::kF32 && weights.outputs % 2 == 0 &&
-                    weights.outputs <= INT32_MAX / 2 && weights.inputs % 16 == 0;
-  return fits && has_warpgroups(stage_kernel<Bf16, Bf16>) ? kMostGroups * kTokens : 0;
+bool supports_sm90_gemm(const WeightMatrix& weights, Target target) {
+  return target.has_wgmma() && weights.dtype != DType::kF32 && weights.outputs % 2 == 0 &&
+         weights.outputs <= INT32_MAX / 2 && weights.inputs % 16 == 0;
 }
 
 void sm90_gemm(const WeightMatrix& weights, const ProjectionInput& input, void* out,
                const Stream& stream) {
-  const int groups = ceil_div(input.tokens, kTokens);
-  const int64_t waves = ceil_div(weights.outputs, kOutputs * stream.multiprocessors);
+  const int warpgroups = ceil_div(input.tokens, kWgmmaM);
+  const int64_t waves = ceil_div(weights.outputs, kWgmmaN * stream.multiprocessors);
   const int block_outputs = round_up(ceil_div(weights.outputs, waves * stream.multiprocessors), 8);
   const int64_t row_bytes = bytes_of(input.dtype, weights.inputs);
-  const int overhang = (kOutputs - block_outputs) * kLineBytes;
-  const Tiles rows(input.rows, input.tokens, row_bytes, input.tokens,
-                   std::max<int>(kFewestRowStages, kRowRingLines / round_up(input.tokens, 8)));
-  const int room = kSharedBytes - overhang - rows.stages * rows.stage_bytes;
-  const Tiles tiles(weights.data, weights.outputs, row_bytes, block_outputs,
-                    room / (block_outputs * kLineBytes));
-  const Args args{{tiles, rows, kInFlight}, weights.bias, out, input.scale, int32_t(input.tokens),
-                  int32_t(weights.outputs), block_outputs};
+  const int overhang = (kWgmmaN - block_outputs) * kBlockKBytes;  // read past the last stage
+  const TmaOperand a(
+      input.rows, input.tokens, row_bytes, input.tokens,
+      std::max<int>(kMinActivationStages, kActivationRows / round_up(input.tokens, 8)));
+  const int room = kSharedBytes - overhang - a.stages * a.stage_bytes;
+  const TmaOperand b(weights.data, weights.outputs, row_bytes, block_outputs,
+                     room / (block_outputs * kBlockKBytes));
+  const Args args{.operands = {.weights = b, .activations = a, .in_flight = kInFlight},
+                  .bias = weights.bias,
+                  .out = out,
+                  .scale = input.scale,
+                  .tokens = int32_t(input.tokens),
+                  .outputs = int32_t(weights.outputs),
+                  .block_outputs = block_outputs};
   const Grid grid{unsigned(ceil_div(weights.outputs, block_outputs)),
-                  unsigned(groups * kWarpgroup + kFeeders * kWarp),
-                  args.factors.bytes() + overhang};
+                  unsigned(warpgroups * kWarpgroup + kProducerWarps * kWarp),
+                  args.operands.shared_bytes() + overhang};
   with_half(weights.dtype, [&]<class T>(T) {
-    launch(input.dtype == DType::kE4M3 ? stage_kernel<E4M3, T> : stage_kernel<T, T>, grid, stream,
-           args);
+    launch(input.dtype == DType::kE4M3 ? sm90_gemm_kernel<E4M3, T> : sm90_gemm_kernel<T, T>, grid,
+           stream, args);
   });
 }
 

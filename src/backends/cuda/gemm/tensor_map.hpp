@@ -1,4 +1,4 @@
-// Matrices as Hopper's copy engine brings them into shared memory; see ring.cuh.
+// A GEMM's operands as TMA loads them into the stages of a pipeline; see pipeline.cuh.
 #pragma once
 
 #include <cuda.h>
@@ -7,30 +7,30 @@
 
 namespace engram::cuda {
 
-constexpr int kLineBytes = 128;  // of a factor's row in shared memory
-constexpr int kDepthBytes = 32;  // of those, in one instruction
-constexpr int kMostStages = 16;
+/// A k-block is this many bytes of each row of an operand: the width of the swizzle.
+constexpr int kBlockKBytes = 128;
+constexpr int kMaxStages = 16;
 
-/// A matrix that is read in tiles of some rows by one line, swizzled as products take them. What
-/// lies outside it reads as zeros.
-struct Tiles {
+/// A K-major matrix that is loaded in tiles of some rows by one k-block, with the 128-byte swizzle
+/// that wgmma reads. What lies outside the matrix reads as zeros.
+struct TmaOperand {
   /// `data` and `row_bytes` are multiples of 16.
-  Tiles(const void* data, int64_t rows, int64_t row_bytes, int tile_rows, int stage_count);
+  TmaOperand(const void* data, int64_t rows, int64_t row_bytes, int tile_rows, int stage_count);
 
   CUtensorMap map{};
-  int32_t lines;  // in a row
+  int32_t k_blocks;
   int32_t tile_bytes;
-  int32_t stage_bytes;  // a multiple of eight lines
+  int32_t stage_bytes;  // the tile's, rounded up to the swizzle's eight rows
   int32_t stages;
 };
 
-struct Factors {
-  Tiles weights;
-  Tiles rows;
-  int32_t in_flight;  // tiles of the weights
+struct Operands {
+  TmaOperand weights;
+  TmaOperand activations;
+  int32_t in_flight;  // the most TMA loads of weights that a block has under way
 
-  int bytes() const {
-    return weights.stages * weights.stage_bytes + rows.stages * rows.stage_bytes;
+  int shared_bytes() const {
+    return weights.stages * weights.stage_bytes + activations.stages * activations.stage_bytes;
   }
 };
 
