@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "backends/cuda/common/stream.hpp"
+#include "backends/cuda/common/launch.hpp"
 #include "backends/cuda/ptx/cache.cuh"
 #include "backends/cuda/ptx/ld_st.cuh"
 #include "backends/cuda/ptx/pdl.cuh"
@@ -14,31 +14,9 @@ namespace engram::cuda {
 constexpr int kWarp = 32;
 constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 
-struct Grid {
-  dim3 blocks;
-  dim3 threads;
-  int shared_bytes = 0;
-  // A multiprocessor divides its memory between L1 and shared memory only while it is idle. With
-  // this, a later kernel that needs nearly all of it can start beside this one.
-  bool max_shared_carveout = false;
-};
-
 template <class Args>
 void launch(void (*kernel)(Args), const Grid& grid, const Stream& stream, const Args& args) {
-  if (grid.shared_bytes > 0) {
-    // Always the same limit, so that threads that launch with different sizes do not race.
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               stream.shared_bytes),
-          "giving a kernel its shared memory");
-  }
-  cudaLaunchAttribute attributes[] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
-                                      {cudaLaunchAttributePreferredSharedMemoryCarveout}};
-  attributes[0].val.programmaticStreamSerializationAllowed = 1;
-  attributes[1].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
-  const unsigned count = stream.overlaps ? 1 + grid.max_shared_carveout : 0;
-  const cudaLaunchConfig_t config{grid.blocks,   grid.threads, size_t(grid.shared_bytes),
-                                  stream.handle, attributes,   count};
-  check(cudaLaunchKernelEx(&config, kernel, args), "launching a kernel");
+  launch_kernel(reinterpret_cast<const void*>(kernel), grid, stream, &args);
 }
 
 /// For a kernel that loops with for_each_item.

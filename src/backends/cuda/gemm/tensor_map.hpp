@@ -17,7 +17,7 @@ struct TmaOperand {
   /// `data` and `row_bytes` are multiples of 16.
   TmaOperand(const void* data, int64_t rows, int64_t row_bytes, int tile_rows, int stage_count);
 
-  CUtensorMap map{};
+  CUtensorMap map;
   int32_t k_blocks;
   int32_t tile_bytes;
   int32_t stage_bytes;  // the tile's, rounded up to the swizzle's eight rows

@@ -1,0 +1,21 @@
+// The host's side of a kernel launch. Kernels' files use it through launch.cuh.
+#pragma once
+
+#include "backends/cuda/common/stream.hpp"
+
+namespace engram::cuda {
+
+struct Grid {
+  dim3 blocks;
+  dim3 threads;
+  int shared_bytes = 0;  // dynamic
+  // A multiprocessor divides its memory between L1 and shared memory only while it is idle. With
+  // this, a later kernel that needs nearly all of it can start beside this one.
+  bool max_shared_carveout = false;
+};
+
+/// Launches a __global__ function of one parameter, which `args` points to. It is a programmatic
+/// dependent launch if the stream overlaps kernels. The stream's device must be current.
+void launch_kernel(const void* kernel, const Grid& grid, const Stream& stream, const void* args);
+
+}  // namespace engram::cuda
