@@ -4,14 +4,17 @@
 BUILD ?= build
 VENV ?= .venv
 PYTHON ?= python3
-NVCC ?= $(shell PATH="$$PATH:/usr/local/cuda/bin" command -v nvcc)
-CUDA ?= $(if $(NVCC)$(shell command -v nvidia-smi),ON,OFF)
+found_nvcc := $(shell PATH="$$PATH:/usr/local/cuda/bin" command -v nvcc)
+# An nvcc before 12.5 is passed over, as in cmake/Cuda.cmake.
+old_nvcc := $(if $(found_nvcc),$(shell "$(found_nvcc)" --version | grep -E 'release (.|1[01]|12\.[0-4])[.,]'))
+NVCC ?= $(if $(old_nvcc),,$(found_nvcc))
+CUDA ?= $(if $(NVCC)$(old_nvcc)$(shell command -v nvidia-smi),ON,OFF)
 
 bin := $(abspath $(VENV))/bin
 with_package := PYTHONPATH=$(abspath $(BUILD))/python
 
-# Without a CUDA toolkit, PyPI's compiler is used. It has a folder of its own, since PyTorch puts
-# other versions of the same libraries into the environment.
+# Without a recent CUDA toolkit, PyPI's compiler is used. It has a folder of its own, since PyTorch
+# puts other versions of the same libraries into the environment.
 toolkit := $(abspath $(VENV))/cuda/nvidia/cu13
 ifeq ($(CUDA)$(NVCC),ON)
 override NVCC := $(toolkit)/bin/nvcc
