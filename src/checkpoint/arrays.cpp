@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/matrix.hpp"
+#include "checkpoint/small_weights.hpp"
 
 namespace engram {
 namespace {
@@ -46,10 +47,9 @@ MatrixParts parts_of(const MatrixArrays& in, int64_t width, decltype(&borrow) ta
   if (in.codes.dtype == DType::kE4M3 && !in.scales && !in.scale) {
     bad_value("{}: FP8 codes need their scale, or their scales", in.name);
   }
-  const bool plain = is_float(in.codes.dtype) || parts.codes.blocks != nullptr;
-  const bool words = parts.codes.dtype == DType::kU8 || parts.codes.dtype == DType::kU32;
-  if ((plain && in.scales) || (!words && in.biases)) {
-    bad_value("{}: {} takes no {}", in.name, parts.codes.type, in.biases ? "biases" : "scales");
+  // MLX, which packs into 32-bit words, has NVFP4 without a scale of the whole tensor.
+  if (!in.scale && in.codes.dtype != DType::kU32) {
+    parts.missing_factor = in.name + ": NVFP4 codes need the whole tensor's scale, which may be 1";
   }
   return parts;
 }
@@ -101,10 +101,10 @@ HashDescription hash_of(const LayerArrays& in, const LayerShape& shape) {
                        in.eos_id,
                        in.pad_id,
                        in.mask_cuts_own_history,
-                       read_integers(integers("multipliers", in.multipliers), shape.order),
-                       read_integers(integers("head_sizes", in.head_sizes), shape.heads())};
+                       read_multipliers(integers("multipliers", in.multipliers), shape),
+                       read_head_values(integers("head_sizes", in.head_sizes), shape)};
   hash.offsets = in.head_offsets
-                     ? read_integers(integers("head_offsets", in.head_offsets), shape.heads())
+                     ? read_head_values(integers("head_offsets", in.head_offsets), shape)
                      : packed_head_offsets(hash.sizes);
   if (in.token_map && hash.vocab_size == 0) hash.vocab_size = in.token_map.elements();
   if (hash.vocab_size < 1)
@@ -115,7 +115,9 @@ HashDescription hash_of(const LayerArrays& in, const LayerShape& shape) {
               in.pad_id, in.eos_id, hash.vocab_size);
   }
   if (in.token_map) {
-    hash.token_map = read_token_map(integers("token_map", in.token_map), hash.vocab_size);
+    const StoredTensor map = integers("token_map", in.token_map);
+    expect_shape(map, {hash.vocab_size});
+    hash.token_map = read_token_map(map, hash.vocab_size);
     hash.fill = hash.token_map[in.pad_id];
   }
   return hash;
@@ -145,12 +147,13 @@ LayerDescription describe(const LayerArrays& in) {
               d.mixer.projection[1].rows, shape.width);
   }
   d.dtype = dtype_of(d.mixer.projection[0], DType::kF32);
-  if (in.bias) d.mixer.bias = read_floats(floats("bias", in.bias), shape.projected_width());
-  d.mixer.key_norm = read_floats(floats("key_norm", in.key_norm), shape.channels());
-  d.mixer.query_norm = read_floats(floats("query_norm", in.query_norm), shape.channels());
+  if (in.bias)
+    d.mixer.bias = read_float_rows(floats("bias", in.bias), shape.streams + 1, shape.width);
+  d.mixer.key_norm = read_norm(floats("key_norm", in.key_norm), shape);
+  d.mixer.query_norm = read_norm(floats("query_norm", in.query_norm), shape);
   if (in.conv || in.conv_norm) {
     d.mixer.conv = read_conv(floats("conv", in.conv), shape);
-    d.mixer.conv_norm = read_floats(floats("conv_norm", in.conv_norm), shape.channels());
+    d.mixer.conv_norm = read_norm(floats("conv_norm", in.conv_norm), shape);
   }
   validate(d, ENGRAM_ERROR_VALUE);
   return d;

@@ -1,20 +1,90 @@
 #include "checkpoint/checkpoint.hpp"
 
 #include "base/error.hpp"
+#include "checkpoint/containers/onnx.hpp"
+#include "checkpoint/families/converted.hpp"
 #include "checkpoint/families/registry.hpp"
+#include "checkpoint/matrix.hpp"
 #include "checkpoint/token_map.hpp"
 
 namespace engram {
 namespace {
 
-LayerDescription describe(const Family& family, const Container& container, int32_t layer) {
-  LayerDescription description = family.describe(container, layer);
-  try {
-    validate(description, ENGRAM_ERROR_CHECKPOINT);
-  } catch (const Error& error) {
-    bad_checkpoint("{}: {}", container.path, error.what());
+/// One layer of an open checkpoint, of which `parts` are to be read.
+struct LayerReader {
+  const Container& container;
+  const Family& family;
+  int32_t layer;
+
+  LayerReader(const Container& opened, std::optional<int32_t> wanted, unsigned parts)
+      : container(opened),
+        family(family_of(opened)),
+        layer(choose_layer(family.layers(opened), wanted)) {
+    if (!family.settings.empty()) {
+      expect_known_settings(container, family.settings_prefix, family.settings, parts);
+    }
   }
-  return description;
+
+  template <class Description>
+  void expect_valid(const Description& description) const {
+    try {
+      validate(description, ENGRAM_ERROR_CHECKPOINT);
+    } catch (const Error& error) {
+      bad_checkpoint("{}: {}", container.path, error.what());
+    }
+  }
+
+  TableShape table_shape() const {
+    return family.table_shape != nullptr ? family.table_shape(container, layer) : TableShape{};
+  }
+
+  /// Derived sizes that leave rows unused are those of another config, and name wrong rows.
+  void expect_no_spare_rows(const StoredMatrix& table, const TableShape& shape) const {
+    if (table.rows <= shape.most_rows) return;
+    bad_checkpoint("{}: the table has {} rows, but {} give it {}", container.path, table.rows,
+                   shape.derived_from, shape.most_rows);
+  }
+
+  TableDescription table() const {
+    const TableShape shape = table_shape();
+    TableDescription table = family.table(container, layer, shape);
+    expect_no_spare_rows(table.matrix, shape);
+    return table;
+  }
+
+  /// All but the token map and the norms' 1, which inspecting must not depend on.
+  LayerDescription describe(const StoredMatrix* given) const {
+    LayerDescription d{.layer = layer, .hash = family.hash(container, layer)};
+    if (given != nullptr) expect_no_spare_rows(*given, table_shape());
+    d.table = given != nullptr ? *given : table().matrix;
+    family.mixer(container, d);
+    expect_valid(d);
+    return d;
+  }
+
+  void map_tokens(HashDescription& hash, const CheckpointSource& source) const {
+    if (family.compressed_size != nullptr) {
+      add_token_map(hash, family.compressed_size(container), source.token_map, container.folder);
+    } else if (!source.token_map.empty()) {
+      bad_value("token_map: one was given, but {} takes none", source.path);
+    }
+  }
+};
+
+void expect_no_tensor(const CheckpointSource& source) {
+  if (!source.tensor) return;
+  bad_value("tensor: found '{:.200}', but only a table can be read from a named tensor",
+            *source.tensor);
+}
+
+TableDescription named_table(const Container& container, const std::string& name) {
+  TableDescription table{.family = "matrix", .layer = -1};
+  if (read_converted_matrix(container, name, table)) return table;
+  const OnnxNode* gather = container.graph ? container.graph->gather_of(name) : nullptr;
+  table.matrix =
+      gather != nullptr ? read_onnx_table(container, *gather) : read_named_matrix(container, name);
+  table.dtype = dtype_of(table.matrix, stated_dtype(container));
+  return table;
 }
 
 /// Backends hold an FP8 projection as it is, and any other in the layer's type.
@@ -55,30 +125,49 @@ JsonObject summary_of(const LayerDescription& d) {
 
 }  // namespace
 
-LayerDescription read_checkpoint(const CheckpointSource& source) {
+LayerDescription read_checkpoint(const CheckpointSource& source, const StoredMatrix* table) {
+  expect_no_tensor(source);
   const Container container = open_container(source.path);
-  const Family& family = family_of(container);
-  LayerDescription description =
-      describe(family, container, choose_layer(family.layers(container), source.layer));
-  if (family.compressed_size != nullptr) {
-    add_token_map(description.hash, family.compressed_size(container), source.token_map,
-                  container.folder);
-  } else if (!source.token_map.empty()) {
-    bad_value("token_map: one was given, but {} takes none", source.path);
+  const LayerReader reader(container, source.layer,
+                           table != nullptr ? kHashPart | kMixerPart : kAllParts);
+  LayerDescription d = reader.describe(table);
+  const auto mark = reader.family.norm_mark;
+  make_norms_whole(d.mixer, mark != nullptr ? mark(container, d.layer) : whole_by_format(),
+                   source.zero_centered_norms, container.path);
+  reader.map_tokens(d.hash, source);
+  return d;
+}
+
+TableDescription read_table(const CheckpointSource& source) {
+  if (source.tensor && source.layer) {
+    bad_value("layer: found {}, but it must be left out when a tensor is named", *source.layer);
   }
-  return description;
+  const Container container = open_container(source.path);
+  if (source.tensor) return named_table(container, *source.tensor);
+  return LayerReader(container, source.layer, kTablePart).table();
+}
+
+HashDescription read_hash(const CheckpointSource& source) {
+  expect_no_tensor(source);
+  const Container container = open_container(source.path);
+  const LayerReader reader(container, source.layer, kHashPart);
+  HashDescription hash = reader.family.hash(container, reader.layer);
+  reader.expect_valid(hash);
+  reader.map_tokens(hash, source);
+  return hash;
 }
 
 std::string inspect_checkpoint(const CheckpointSource& source) {
+  expect_no_tensor(source);
   Container container = open_container(source.path);
   container.shapes_only = true;
-  const Family& family = family_of(container);
-  std::vector<int64_t> layers = family.layers(container);
+  std::vector<int64_t> layers = family_of(container).layers(container);
   if (source.layer) layers = {choose_layer(layers, source.layer)};
   JsonObject result;
   result.set("container", container.kind);
   for (const int64_t layer : layers) {
-    const LayerDescription description = describe(family, container, static_cast<int32_t>(layer));
+    const LayerDescription description =
+        LayerReader(container, static_cast<int32_t>(layer), kAllParts).describe(nullptr);
     result.set("family", description.family).append("layers", summary_of(description));
   }
   return result.dump(2);

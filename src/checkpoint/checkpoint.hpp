@@ -17,8 +17,27 @@ struct CheckpointSource {
   std::optional<bool> zero_centered_norms;  // for a file that does not tell
 };
 
-/// Reads headers and small weights only. The result is valid, and keeps its files open.
-LayerDescription read_checkpoint(const CheckpointSource& source);
+/// A table without the rest of its layer.
+struct TableDescription {
+  std::string family;         // "matrix" with CheckpointSource::tensor
+  int32_t layer = 0;          // -1 with CheckpointSource::tensor
+  DType dtype = DType::kF32;  // the default type of looked-up rows
+  StoredMatrix matrix;
+};
+
+// Each of the three reads headers and small weights only. The result is valid, and keeps its files
+// open. Only read_table takes `source.tensor`.
+
+/// A given `table` takes the place of the checkpoint's own, which need not be there. Only its
+/// format and its rows are looked at.
+LayerDescription read_checkpoint(const CheckpointSource& source,
+                                 const StoredMatrix* table = nullptr);
+
+/// Needs only the table's tensors.
+TableDescription read_table(const CheckpointSource& source);
+
+/// Needs neither the table nor the projection.
+HashDescription read_hash(const CheckpointSource& source);
 
 /// The JSON of engram_checkpoint_inspect.
 std::string inspect_checkpoint(const CheckpointSource& source);

@@ -12,6 +12,9 @@ struct MatrixParts {
   StoredTensor biases;  // optional
   float scale = 1;      // of the whole tensor
 
+  // Not empty if nothing gave `scale`: the message for a format that cannot do without it.
+  std::string missing_factor;
+
   // Sizes of a block of scales, tried first where the shapes alone leave a choice.
   int64_t block_rows = 0;
   int64_t block_columns = 0;
@@ -33,9 +36,20 @@ StoredMatrix read_matrix(const Container& container, const std::string& stem, in
                          int64_t width);
 
 /// A table of at least `rows` rows: `stem`.weight, or its shards `stem`.shard_K, `stem`.shards.K or
-/// `stem`.K, of any sizes.
-StoredMatrix read_table(const Container& container, const std::string& stem, int64_t rows,
-                        int32_t width);
+/// `stem`.K, of any sizes. Throws for a tensor under `stem` that it does not apply.
+StoredMatrix read_table_matrix(const Container& container, const std::string& stem, int64_t rows,
+                               int32_t width);
+
+/// Any matrix as a table, by its tensor's name with or without .weight.
+StoredMatrix read_named_matrix(const Container& container, const std::string& name);
+
+/// The elements in a row of the matrix whose tensors begin with `prefix`. Throws unless its tensors
+/// or the config tell.
+int32_t stored_width(const Container& container, const std::string& prefix,
+                     const MatrixParts& parts);
+
+/// Throws with the names that are nearest to one that the container lacks.
+[[noreturn]] void refuse_tensor_name(const Container& container, const std::string& name);
 
 /// Absent for a quantized format.
 std::optional<DType> plain_type_of(const RowFormat& format);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -45,21 +46,80 @@ Encoding encoding_of(const MatrixParts& parts, int bits) {
   return bits == 4 ? Encoding::kFp4Blocks : Encoding::kFp8Blocks;
 }
 
-/// The size of the blocks that cut `length` into `count`, where the last may be short; else 0.
-int64_t block_size(int64_t length, int64_t count, int64_t stated) {
-  if (count < 1 || count > length) return count == length ? 1 : 0;
-  if (stated > 0 && count < length && ceil_div(length, stated) == count) return stated;
-  // Quantizers use powers of two, and at most one of those fits two or more blocks.
+/// The size of the blocks that cut `length` into `count`, where the last may be short. It is the
+/// first of `likely` that does. Else it is the one size that does among an even cut and the powers
+/// of two, which quantizers use. It is 0 if there is none, and -1 if there are two.
+int64_t block_size(int64_t length, int64_t count, std::initializer_list<int64_t> likely = {}) {
+  if (count < 1 || count >= length) return count == length ? 1 : 0;
+  if (count == 1) return length;
+  for (const int64_t size : likely) {
+    if (size > 0 && ceil_div(length, size) == count) return size;
+  }
+  const int64_t even = length % count == 0 ? length / count : 0;
   const auto power = static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(length, count)));
-  if (count > 1 && ceil_div(length, power) == count) return power;
-  return length % count == 0 ? length / count : 0;
+  if (ceil_div(length, power) != count) return even;
+  return even == 0 || even == power ? power : -1;
+}
+
+int64_t group_size(const MatrixParts& parts, const RowFormat& format, int64_t groups) {
+  const DType type = parts.scales.dtype;
+  const bool nvfp4 =
+      format.encoding == Encoding::kFp4Blocks && (type == DType::kE4M3 || type == DType::kU8);
+  const bool mx = type == DType::kE8M0 || type == DType::kU8;
+  const bool even =
+      format.encoding == Encoding::kAffine && groups > 0 && format.width % groups == 0;
+  return block_size(
+      format.width, groups,
+      {parts.block_columns, nvfp4 ? 16 : 0, mx ? 32 : 0, even ? format.width / groups : 0});
+}
+
+/// Quantizers scale each row on its own, or square blocks.
+bool is_usual_plane(int64_t rows, int64_t width, int64_t row_blocks, int64_t groups) {
+  if (row_blocks == rows) return groups <= width;
+  const int64_t side = block_size(width, groups);
+  return side > 0 && ceil_div(rows, side) == row_blocks;
+}
+
+void find_blocks(const MatrixParts& parts, StoredMatrix& matrix) {
+  const Shape& shape = parts.scales.shape;
+  const int64_t rows = matrix.rows;
+  const int64_t width = matrix.format.width;
+  int64_t group = 0;
+  int64_t block_rows = 0;
+  if (shape.rank() == 2 || (shape.rank() == 1 && (shape[0] == 1 || shape[0] == rows))) {
+    group = group_size(parts, matrix.format, shape.rank() == 2 ? shape[1] : 1);
+    block_rows = block_size(rows, shape[0], {parts.block_rows, group});
+  }
+  const bool transposed = shape.rank() == 2 && block_rows != parts.block_rows && shape[0] != rows &&
+                          !is_usual_plane(rows, width, shape[0], shape[1]) &&
+                          is_usual_plane(rows, width, shape[1], shape[0]);
+  if (block_rows == 0 || group == 0 || transposed) {
+    bad_checkpoint("{} has the shape {}, which {} {} rows of {} elements{}", parts.scales.where(),
+                   shape.text(), transposed ? "is transposed for" : "does not divide", rows, width,
+                   transposed ? "" : " into blocks");
+  }
+  if (block_rows < 0 || group < 0) {
+    bad_checkpoint(
+        "{} has the shape {}, which divides {} rows of {} elements both evenly and with a short "
+        "last block; state quantization_config.weight_block_size, or repeat the scales for "
+        "smaller blocks",
+        parts.scales.where(), shape.text(), rows, width);
+  }
+  matrix.rows_per_scale = block_rows;
+  matrix.format.group = static_cast<int32_t>(group);
+}
+
+/// Writers that lack the 8-bit floating-point types store scales as bytes.
+DType type_of_scale_bytes(const StoredTensor& scales, const RowFormat& format) {
+  if (format.encoding != Encoding::kFp4Blocks) return DType::kE8M0;
+  if (format.group == 16) return DType::kE4M3;
+  if (format.group > 16 && format.group == std::min(format.width, 32)) return DType::kE8M0;
+  bad_checkpoint("{} has a byte for each {} elements, but NVFP4 has one for 16, and MXFP4 for 32",
+                 scales.where(), format.group);
 }
 
 DType scale_type_of(const StoredTensor& scales, const RowFormat& format) {
-  if (scales.dtype == DType::kU8) {  // from writers that lack the 8-bit floating-point types
-    const bool nvfp4 = format.encoding == Encoding::kFp4Blocks && format.group == 16;
-    return nvfp4 ? DType::kE4M3 : DType::kE8M0;
-  }
+  if (scales.dtype == DType::kU8) return type_of_scale_bytes(scales, format);
   if (!is_float(scales.dtype) && scales.dtype != DType::kE4M3 && scales.dtype != DType::kE8M0) {
     bad_checkpoint("{} has the type {}, but scales must be floating-point", scales.where(),
                    scales.type);
@@ -70,17 +130,10 @@ DType scale_type_of(const StoredTensor& scales, const RowFormat& format) {
 void add_scales(const MatrixParts& parts, StoredMatrix& matrix) {
   const StoredTensor& scales = parts.scales;
   RowFormat& format = matrix.format;
-  const int rank = scales.shape.rank();
-  if (rank == 1 || rank == 2) {
-    const int64_t columns = rank == 2 ? scales.shape[1] : 1;
-    matrix.rows_per_scale = block_size(matrix.rows, scales.shape[0], parts.block_rows);
-    format.group = static_cast<int32_t>(block_size(format.width, columns, parts.block_columns));
-  }
-  if (matrix.rows_per_scale == 0 || format.group == 0) {
-    bad_checkpoint("{} has the shape {}, which does not divide {} rows of {} elements into blocks",
-                   scales.where(), scales.shape.text(), matrix.rows, format.width);
-  }
+  find_blocks(parts, matrix);
   format.scale_type = scale_type_of(scales, format);
+  const bool nvfp4 = format.encoding == Encoding::kFp4Blocks && format.scale_type == DType::kE4M3;
+  if (nvfp4 && !parts.missing_factor.empty()) bad_checkpoint("{}", parts.missing_factor);
   matrix.shards[0][kScales] = scales.extent;
   if (format.encoding != Encoding::kAffine) return;
   const StoredTensor& biases = parts.biases;
@@ -90,6 +143,16 @@ void add_scales(const MatrixParts& parts, StoredMatrix& matrix) {
         biases.where(), biases.type, biases.shape.text(), scales.type, scales.shape.text());
   }
   matrix.shards[0][kBiases] = biases.extent;
+}
+
+void expect_no_spare_plane(const MatrixParts& parts) {
+  const StoredTensor& codes = parts.codes;
+  const bool words = codes.dtype == DType::kU8 || codes.dtype == DType::kU32;
+  const bool plain = is_float(codes.dtype) || codes.blocks != nullptr;
+  const bool biases = parts.biases && !words;
+  if (!biases && !(plain && parts.scales)) return;
+  bad_checkpoint("{}: {} takes no {}", (biases ? parts.biases : parts.scales).where(), codes.type,
+                 biases ? "biases" : "scales");
 }
 
 StoredMatrix one_shard(const StoredTensor& codes, const RowFormat& format) {
@@ -129,6 +192,7 @@ StoredMatrix matrix_of(const MatrixParts& parts, int32_t width) {
   if (!std::isfinite(parts.scale)) {
     bad_checkpoint("{} has the scale {}, but it must be finite", codes.where(), parts.scale);
   }
+  expect_no_spare_plane(parts);
   if (codes.blocks != nullptr) return block_matrix_of(parts, width);
   const bool known = is_float(codes.dtype) || codes.dtype == DType::kE4M3 ||
                      codes.dtype == DType::kE2M1 || codes.dtype == DType::kU8 ||
@@ -141,7 +205,7 @@ StoredMatrix matrix_of(const MatrixParts& parts, int32_t width) {
   StoredMatrix matrix = one_shard(
       codes, {.encoding = encoding_of(parts, bits), .width = width, .scale = parts.scale});
   if (matrix.format.encoding == Encoding::kAffine) matrix.format.bits = bits;
-  if (parts.scales && !is_float(codes.dtype)) add_scales(parts, matrix);
+  if (parts.scales) add_scales(parts, matrix);
   return matrix;
 }
 

@@ -1,86 +1,154 @@
+// The names that quantizers give a matrix's codes, scales and shards.
+#include <algorithm>
 #include <charconv>
 #include <utility>
 
 #include "base/error.hpp"
+#include "checkpoint/accounting.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
 
 namespace engram {
 namespace {
 
-StoredTensor find_any(const Container& container, const std::string& stem,
-                      std::initializer_list<const char*> suffixes) {
-  for (const char* suffix : suffixes) {
-    if (container.has(stem + suffix)) return container.get(stem + suffix);
-  }
-  return {};
+constexpr std::array kShardWords = {"shard_", "shards.", ""};
+
+/// Each prefix is empty, or ends with a dot.
+struct PartNames {
+  std::string own;     // the prefix of a matrix, or of one shard
+  std::string shared;  // that of the tensors that all shards share; `own` again without shards
+  bool is_table = false;
+  std::string codes;  // if they are not called `weight`
+};
+
+std::string codes_name(const Container& container, const std::string& prefix) {
+  return prefix + (container.has(prefix + "weight_packed") ? "weight_packed" : "weight");
 }
 
 /// The shard's own tensor, or else the one that all shards of its table share.
-StoredTensor find_shared(const Container& container, const std::string& stem,
-                         const std::string& table, const char* suffix) {
-  return container.find((container.has(stem + suffix) ? stem : table) + suffix);
+std::string own_or_shared(const Container& container, const PartNames& names, const char* leaf) {
+  return (container.has(names.own + leaf) ? names.own : names.shared) + leaf;
 }
 
-/// The factor of the whole tensor. Takes it out of parts.scales if that is where it is.
-float tensor_scale(const Container& container, const std::string& stem, const std::string& table,
-                   MatrixParts& parts) {
-  if (parts.codes.dtype == DType::kE4M3) {
-    if (!parts.scales) parts.scales = container.get(table + ".weight_scale");
-    if (parts.scales.shape.elements() != 1 || !is_float(parts.scales.dtype)) return 1;
-    return read_floats(std::exchange(parts.scales, {}), 1)[0];
-  }
-  // llama.cpp keeps the factor of an NVFP4 matrix beside its blocks, and so maybe in another part.
-  if (parts.codes.blocks != nullptr) {
-    if (!parts.scales && parts.codes.type == "NVFP4" && !container.unread.empty()) {
-      container.get(stem + ".scale");  // throws
-    }
-    return parts.scales ? read_floats(std::exchange(parts.scales, {}), 1)[0] : 1;
-  }
-  // NVFP4. compressed-tensors stores the inverse, and MLX, whose scales are plain bytes, nothing.
-  if (const auto inverse = find_shared(container, stem, table, ".weight_global_scale")) {
-    return 1 / read_floats(inverse, 1)[0];
-  }
-  if (const auto scale = find_shared(container, stem, table, ".weight_scale_2")) {
-    return read_floats(scale, 1)[0];
-  }
-  if (parts.scales.dtype == DType::kE4M3) container.get(table + ".weight_scale_2");  // throws
-  return 1;
+bool is_factor(const StoredTensor& tensor) {
+  return is_float(tensor.dtype) && tensor.shape.elements() == 1;
 }
 
-MatrixParts find_parts(const Container& container, const std::string& stem,
-                       const std::string& table) {
+float factor_of(const StoredTensor& tensor) { return read_floats(tensor, 1)[0]; }
+
+/// Some readers multiply plain floats by a scale, and to others it is left over from dequantizing.
+void expect_no_factor(const Container& container, const PartNames& names,
+                      const StoredTensor& codes) {
+  const StoredTensor scale = container.find(own_or_shared(container, names, "weight_scale"));
+  if (!scale || (is_factor(scale) && factor_of(scale) == 1)) return;
+  bad_checkpoint("{} is the scale of {} values, and nothing tells whether it is applied already",
+                 scale.where(), codes.type);
+}
+
+void add_fp8_factor(const Container& container, const PartNames& names, MatrixParts& parts) {
+  if (!parts.scales) parts.scales = container.get(names.shared + "weight_scale");
+  if (is_factor(parts.scales)) parts.scale = factor_of(std::exchange(parts.scales, {}));
+  const Json block = container.config["quantization_config"]["weight_block_size"];
+  if (block.size() == 2) {
+    parts.block_rows = block.integers(1, INT32_MAX)[0];
+    parts.block_columns = block.integers(1, INT32_MAX)[1];
+  }
+}
+
+/// llama.cpp keeps the factor of an NVFP4 matrix beside its blocks, and so maybe in another part.
+void add_gguf_factor(const Container& container, const PartNames& names, MatrixParts& parts) {
+  if (!parts.scales && parts.codes.type == "NVFP4" && !container.unread.empty()) {
+    parts.scales = container.get(names.own + "scale");
+  }
+  if (parts.scales) parts.scale = factor_of(std::exchange(parts.scales, {}));
+}
+
+/// NVFP4's, of which compressed-tensors stores the inverse. False if there is none.
+bool add_fp4_factor(const Container& container, const PartNames& names, MatrixParts& parts) {
+  if (const auto inverse = container.find(own_or_shared(container, names, "weight_global_scale"))) {
+    parts.scale = 1 / factor_of(inverse);
+  } else if (const auto scale = container.find(own_or_shared(container, names, "weight_scale_2"))) {
+    parts.scale = factor_of(scale);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+MatrixParts find_parts(const Container& container, const PartNames& names) {
   MatrixParts parts{.shapes_only = container.shapes_only};
-  const bool packed = container.has(stem + ".weight_packed");
-  parts.codes = container.get(stem + (packed ? ".weight_packed" : ".weight"));
-  if (!is_float(parts.codes.dtype)) {
-    parts.scales =
-        find_any(container, stem, {".weight_scale", ".weight_scale_inv", ".scales", ".scale"});
-    parts.biases = container.find(stem + ".biases");
-    parts.scale = tensor_scale(container, stem, table, parts);
-    const Json block = container.config["quantization_config"]["weight_block_size"];
-    if (parts.codes.dtype == DType::kE4M3 && block.size() == 2) {
-      parts.block_rows = block.integers(1, INT32_MAX)[0];
-      parts.block_columns = block.integers(1, INT32_MAX)[1];
-    }
+  parts.codes = container.get(names.codes.empty() ? codes_name(container, names.own) : names.codes);
+  if (is_float(parts.codes.dtype)) {
+    expect_no_factor(container, names, parts.codes);
+    return parts;
+  }
+  for (const char* leaf : {"scales", "weight_scale", "weight_scale_inv", "scale"}) {
+    if (!parts.scales) parts.scales = container.find(names.own + leaf);
+  }
+  parts.biases = container.find(names.own + "biases");
+  // MLX calls its plane `scales`, and keeps FP8 scales as plain bytes.
+  const bool from_mlx = container.has(names.own + "scales") && parts.scales.dtype != DType::kE4M3;
+  if (parts.codes.dtype == DType::kE4M3) {
+    add_fp8_factor(container, names, parts);
+  } else if (parts.codes.blocks != nullptr) {
+    add_gguf_factor(container, names, parts);
+  } else if (from_mlx && names.is_table && container.has(names.shared + "weight_scale")) {
+    // oMLX quantizes the FP8 release's codes, and keeps their scale.
+    parts.scale = factor_of(container.get(names.shared + "weight_scale"));
+  } else if (!parts.biases && !add_fp4_factor(container, names, parts) && !from_mlx) {
+    parts.missing_factor = fmt::format("{}: the tensor {:.200}weight_scale_2 is missing{}",
+                                       container.path, names.shared, container.unread);
   }
   return parts;
 }
 
-/// One more than the highest number that follows `prefix` in a tensor's name.
+/// Of the names that follow `prefix` with a number and a dot: one more than the highest number.
 int64_t count_shards(const Container& container, const std::string& prefix) {
   int64_t count = 0;
   for (const std::string& name : container.names(prefix)) {
     uint32_t number = 0;
     const auto result =
         std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
-    if (result.ec == std::errc{}) count = std::max(count, int64_t{number} + 1);
+    if (result.ec == std::errc{} && *result.ptr == '.') {
+      count = std::max(count, int64_t{number} + 1);
+    }
   }
   if (count > limits::kShards) {
     bad_checkpoint("{}: the table has {} shards, more than the limit of {}", container.path, count,
                    limits::kShards);
   }
   return count;
+}
+
+/// The table's prefix if `prefix` is that of one of its shards, and else `prefix`.
+std::string without_shard(const std::string& prefix) {
+  if (prefix.size() < 2) return prefix;
+  const size_t digits = prefix.find_last_not_of("0123456789", prefix.size() - 2) + 1;
+  if (digits == prefix.size() - 1) return prefix;
+  const std::string before = prefix.substr(0, digits);
+  for (const std::string word : kShardWords) {
+    if (('.' + before).ends_with('.' + word)) return before.substr(0, digits - word.size());
+  }
+  return prefix;
+}
+
+/// A table's shards in order, or the whole table as one.
+struct Shards {
+  std::vector<PartNames> names;
+  std::string next;  // what one more shard would be called; empty for a table in one piece
+};
+
+Shards find_shards(const Container& container, const std::string& prefix) {
+  for (const char* word : kShardWords) {
+    const int64_t count = count_shards(container, prefix + word);
+    if (count == 0) continue;
+    Shards shards{.next = fmt::format("{}{}{}", prefix, word, count)};
+    for (int64_t k = 0; k < count; ++k) {
+      shards.names.push_back({fmt::format("{}{}{}.", prefix, word, k), prefix, true});
+    }
+    return shards;
+  }
+  return {{{prefix, without_shard(prefix), true}}};
 }
 
 bool same_format(const RowFormat& a, const RowFormat& b) {
@@ -102,11 +170,33 @@ StoredMatrix join(const std::vector<StoredMatrix>& shards) {
   return table;
 }
 
+StoredMatrix read_shards(const Container& container, const Shards& shards, int32_t width) {
+  std::vector<StoredMatrix> all;
+  for (const PartNames& names : shards.names) {
+    const RowFormat format =
+        all.emplace_back(table_matrix_of(find_parts(container, names), width)).format;
+    if (!same_format(format, all[0].format)) {
+      bad_checkpoint("{}: {} is {} with the scale {}, but must be like the first shard: {} with {}",
+                     container.path, names.own.substr(0, names.own.size() - 1), name_of(format),
+                     format.scale, name_of(all[0].format), all[0].format.scale);
+    }
+  }
+  return join(all);
+}
+
+/// The prefix that the user means by "wte" or "wte.weight".
+std::string prefix_of(const std::string& name) {
+  for (const std::string leaf : {"weight", "weight_packed"}) {
+    if (('.' + name).ends_with('.' + leaf)) return name.substr(0, name.size() - leaf.size());
+  }
+  return name + '.';
+}
+
 }  // namespace
 
 StoredMatrix read_matrix(const Container& container, const std::string& stem, int64_t rows,
                          int64_t width) {
-  const MatrixParts parts = find_parts(container, stem, stem);
+  const MatrixParts parts = find_parts(container, {stem + '.', stem + '.'});
   if (parts.codes.shape.rank() == 2 && parts.codes.shape[0] != rows) {  // before any is decoded
     bad_checkpoint("{}: {}.weight has {} rows, but this layer needs {}", container.path, stem,
                    parts.codes.shape[0], rows);
@@ -114,31 +204,42 @@ StoredMatrix read_matrix(const Container& container, const std::string& stem, in
   return matrix_of(parts, static_cast<int32_t>(width));
 }
 
-StoredMatrix read_table(const Container& container, const std::string& stem, int64_t rows,
-                        int32_t width) {
-  std::string prefix;
-  int64_t count = 0;
-  for (const char* separator : {".shard_", ".shards.", "."}) {
-    if (count == 0) count = count_shards(container, prefix = stem + separator);
-  }
-  std::vector<StoredMatrix> shards;
-  for (int64_t k = 0; k < std::max<int64_t>(count, 1); ++k) {
-    const std::string name = count == 0 ? stem : prefix + std::to_string(k);
-    const StoredMatrix& shard =
-        shards.emplace_back(table_matrix_of(find_parts(container, name, stem), width));
-    if (!same_format(shard.format, shards[0].format)) {
-      bad_checkpoint("{}: {} is {} with the scale {}, but must be like the first shard: {} with {}",
-                     container.path, name, name_of(shard.format), shard.format.scale,
-                     name_of(shards[0].format), shards[0].format.scale);
-    }
-  }
-  StoredMatrix table = join(shards);
+StoredMatrix read_table_matrix(const Container& container, const std::string& stem, int64_t rows,
+                               int32_t width) {
+  const Shards shards = find_shards(container, stem + '.');
+  StoredMatrix table = read_shards(container, shards, width);
+  expect_all_taken(container, stem + '.');
   if (table.rows < rows) {
     bad_checkpoint("{}: the table {} has {} rows, but a head's range ends at {}{}", container.path,
                    stem, table.rows, rows,
-                   count == 0 ? "" : fmt::format("; is {}{} missing?", prefix, count));
+                   shards.next.empty() ? "" : fmt::format("; is {} missing?", shards.next));
   }
   return table;
+}
+
+StoredMatrix read_named_matrix(const Container& container, const std::string& name) {
+  const std::string prefix = prefix_of(name);
+  Shards shards = find_shards(container, prefix);
+  if (!std::ranges::any_of(shards.names, [&](const PartNames& names) {
+        return container.has(codes_name(container, names.own));
+      })) {
+    if (!container.has(name)) refuse_tensor_name(container, name);
+    shards = {{{prefix, prefix, true, name}}};
+  }
+  const PartNames& first = shards.names[0];
+  const int32_t width = stored_width(container, first.own, find_parts(container, first));
+  StoredMatrix matrix = read_shards(container, shards, width);
+
+  // A module's bias and its submodules are no part of its matrix.
+  const auto expect_members_taken = [&](const std::string& module) {
+    expect_all_taken(container, module, [&](const std::string& other) {
+      return other == module + "bias" || other.find('.', module.size()) != std::string::npos;
+    });
+  };
+  expect_members_taken(prefix);
+  for (const PartNames& names : shards.names) expect_members_taken(names.own);
+  if (!first.codes.empty()) expect_all_taken(container, name + "_scale");
+  return matrix;
 }
 
 }  // namespace engram

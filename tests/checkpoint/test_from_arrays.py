@@ -150,7 +150,7 @@ def test_parameters_of_a_module(model, rng):
         ({"head_sizes": [3, 5, 7]}, ValueError, "^head_sizes: there are 3 for 3 multipliers"),
         ({"multipliers": [1.0, 3.0, 5.0]}, TypeError, "^multipliers: "),
         ({"key_norm": np.ones(96)}, ValueError, r"^key_norm: .*\(streams, width\)"),
-        ({"query_norm": np.ones((4, 23))}, ValueError, "^query_norm .* 96 elements"),
+        ({"query_norm": np.ones((4, 23))}, ValueError, r"^query_norm .* needs \(4, 24\)"),
         ({"value_projection": None}, ValueError, "found 96, but this layer needs 120"),
         ({"conv": np.ones((4, 96))}, ValueError, r"^conv .* needs \(96, 1, 4\)"),
         ({"conv_norm": None}, ValueError, "^conv_norm: "),

@@ -17,6 +17,7 @@ from support.formats import (
     write_checkpoint,
     write_format,
 )
+from support.opening import assert_refused
 
 import flash_engram as fe
 
@@ -112,9 +113,9 @@ def test_projections_of_two_formats(device, tmp_path, rng, key, value):
     assert_runs(layer, dataclasses.replace(model, **values), rng)
 
 
-@pytest.mark.parametrize(("block", "stated"), [(128, False), (96, True)])
-def test_fp8_projection_whose_last_blocks_are_short(device, tmp_path, rng, block, stated):
-    """Two scales for 160 columns are blocks of 128, unless the config says otherwise."""
+@pytest.mark.parametrize("block", [128, 96, 80])
+def test_fp8_projection_whose_last_blocks_are_short(device, tmp_path, rng, block):
+    """Two scales for 160 columns fit all of these, so the config must tell."""
     model = qwen_model(width=40, row_width=40)
     codes, scales, values = fp8_blocks((160, 160), (block, block), rng, -9)
     factors = np.float32([[1, 8], [2, 4]]) / 3
@@ -122,8 +123,8 @@ def test_fp8_projection_whose_last_blocks_are_short(device, tmp_path, rng, block
     stem = QWEN_PREFIX + "key_proj.weight"
     tensors = qwen_tensors(model) | {stem: codes, stem + "_scale_inv": scales * factors}
     config = qwen_config(model)
-    if stated:
-        config["quantization_config"] = {"weight_block_size": [block, block]}
+    assert_refused(write_checkpoint(tmp_path, config, tensors), "evenly and with a short last")
+    config["quantization_config"] = {"weight_block_size": [block, block]}
     layer = fe.Layer.load(write_checkpoint(tmp_path, config, tensors), device=device)
     assert_runs(layer, dataclasses.replace(model, key_weight=values), rng)
 

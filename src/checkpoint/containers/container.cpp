@@ -33,7 +33,16 @@ StoredTensor Container::get(const std::string& name) const {
   if (found == entries_.end()) {
     bad_checkpoint("{}: the tensor {:.200} is missing{}", path, name, unread);
   }
+  taken_.insert(name);
   return found->second->open(name);
+}
+
+StoredTensor Container::find_readable(const std::string& name) const {
+  try {
+    return find(name);
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 bool begins_with(const File& file, std::string_view text) {

@@ -43,15 +43,19 @@ class Container {
   std::vector<std::string> names(const std::string& prefix) const;
   const std::string& file_of(const std::string& name) const { return entries_.at(name)->file; }
 
-  /// Throws if it is not there.
+  /// Throws if it is not there. Whoever takes a tensor answers for it: see accounting.hpp.
   StoredTensor get(const std::string& name) const;
   /// Absent if it is not there.
   StoredTensor find(const std::string& name) const {
     return has(name) ? get(name) : StoredTensor{};
   }
+  /// For what a reader can do without: also absent if its file is missing or damaged.
+  StoredTensor find_readable(const std::string& name) const;
+  bool was_taken(const std::string& name) const { return taken_.contains(name); }
 
  private:
   std::map<std::string, SharedSource> entries_;
+  mutable std::set<std::string> taken_;
 };
 
 /// A folder, or any one of a checkpoint's files.

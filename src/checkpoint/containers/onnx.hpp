@@ -25,10 +25,16 @@ struct OnnxGraph {
   bool reads_table(const OnnxNode& node) const;
   bool has_table() const;
   bool has_gate() const;
+
+  /// The GatherBlockQuantized that reads an initializer, named with or without .weight; or null.
+  const OnnxNode* gather_of(const std::string& name) const;
 };
 
 /// Adds a file's nodes to container.graph, and those initializers whose names are new.
 void read_onnx(const std::shared_ptr<const File>& file, Container& container);
+
+/// The matrix that a Gather or a GatherBlockQuantized reads.
+StoredMatrix read_onnx_table(const Container& container, const OnnxNode& gather);
 
 /// The weights of the MatMul or MatMulNBits that computes `value`, one row for each output.
 StoredMatrix read_onnx_projection(const Container& container, const std::string& value,

@@ -80,6 +80,12 @@ MatrixParts quantized_parts(const Container& container, const OnnxNode& node, in
   return parts;
 }
 
+void expect_attribute(const OnnxNode& node, const char* name, int64_t fallback, int64_t value) {
+  if (node.attributes[name].integer_or(fallback, INT64_MIN, INT64_MAX) != value) {
+    bad_checkpoint("{} must be {} in an Engram layer", node.attributes[name].where(), value);
+  }
+}
+
 }  // namespace
 
 const std::string& OnnxNode::input(size_t index) const {
@@ -115,6 +121,36 @@ bool OnnxGraph::has_table() const {
 bool OnnxGraph::has_gate() const {
   return std::any_of(nodes.begin(), nodes.end(),
                      [](const auto& n) { return n.op == "EngramGate"; });
+}
+
+const OnnxNode* OnnxGraph::gather_of(const std::string& name) const {
+  for (const OnnxNode& node : nodes) {
+    const bool reads = node.input(0) == name || node.input(0) == name + ".weight";
+    if (reads && node.op == "GatherBlockQuantized") return &node;
+  }
+  return nullptr;
+}
+
+StoredMatrix read_onnx_table(const Container& container, const OnnxNode& gather) {
+  MatrixParts parts{container.get(gather.input(0))};
+  if (gather.op == "Gather") {
+    expect_attribute(gather, "axis", 0, 0);
+  } else {
+    expect_attribute(gather, "gather_axis", 0, 0);
+    expect_attribute(gather, "quantize_axis", 1, 1);
+    if (parts.codes.dtype != DType::kE4M3 && parts.codes.dtype != DType::kE2M1) {
+      bad_checkpoint("{} has the type {}, but must be float8_e4m3fn or float4e2m1",
+                     parts.codes.where(), parts.codes.type);
+    }
+    parts.scales = container.get(gather.input(2));
+    parts.block_columns = gather.attributes["block_size"].integer_or(128, 0, INT32_MAX);
+    if (parts.scales.shape.elements() == 1 && parts.codes.dtype == DType::kE4M3) {
+      parts.scale = read_floats(parts.scales, 1)[0];
+      parts.scales = {};
+    }
+  }
+  const int64_t width = parts.codes.shape.rank() == 2 ? parts.codes.shape[1] : 1;
+  return table_matrix_of(parts, static_cast<int32_t>(clamp(width, 1, 1 << 20)));
 }
 
 StoredMatrix read_onnx_projection(const Container& container, const std::string& value,

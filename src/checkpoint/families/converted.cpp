@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "checkpoint/families/family.hpp"
 #include "checkpoint/matrix.hpp"
+#include "checkpoint/small_weights.hpp"
 
 namespace engram {
 namespace {
@@ -29,9 +30,9 @@ MatrixParts parts_of(const Container& container, const std::string& stem, const 
   MatrixParts parts{container.get(stem + kConvertedPlanes[kCodes]),
                     container.find(stem + kConvertedPlanes[kScales]),
                     container.find(stem + kConvertedPlanes[kBiases]),
-                    read_floats(container.get(stem + ".scale"), 1)[0],
-                    format["rows_per_scale"].integer(1, INT64_MAX / 2),
-                    format["group"].integer(0, INT32_MAX)};
+                    read_floats(container.get(stem + ".scale"), 1)[0]};
+  parts.block_rows = format["rows_per_scale"].integer(1, INT64_MAX / 2);
+  parts.block_columns = format["group"].integer(0, INT32_MAX);
   if (format["gguf_type"]) view_as_blocks(parts.codes, format["gguf_type"].text(), width);
   // Here, bytes without biases are always FP4, whatever the type of their scales.
   StoredTensor& codes = parts.codes;
@@ -42,18 +43,23 @@ MatrixParts parts_of(const Container& container, const std::string& stem, const 
   return parts;
 }
 
-HashDescription hash_of(const Container& container, const Json& header, const LayerShape& shape) {
-  HashDescription hash{header["vocab_size"].integer(1, INT32_MAX),
-                       header["eos_id"].integer(),
-                       header["fill_id"].integer(),
-                       header["mask_cuts_own_history"].flag(),
-                       read_integers(container.get("multipliers"), shape.order),
-                       read_integers(container.get("head_sizes"), shape.heads()),
-                       read_integers(container.get("head_offsets"), shape.heads())};
-  if (const StoredTensor map = container.find("token_map")) {
-    hash.token_map = read_token_map(map, hash.vocab_size);
+LayerShape shape_of(const Json& header) {
+  const LayerShape shape{size_of(header["streams"]),
+                         size_of(header["width"]),
+                         size_of(header["order"]),
+                         size_of(header["heads_per_order"]),
+                         size_of(header["row_width"]),
+                         static_cast<int32_t>(header["conv_kernel"].integer(0, INT32_MAX)),
+                         size_of(header["dilation"])};
+  validate(shape, ENGRAM_ERROR_CHECKPOINT);
+  return shape;
+}
+
+DType layer_dtype(const Json& header) {
+  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
+    if (header["dtype"].text() == name_of(dtype)) return dtype;
   }
-  return hash;
+  bad_checkpoint("{} must be float32, bfloat16 or float16", header["dtype"].where());
 }
 
 /// Callers print the family as it is, to terminals and into JSON.
@@ -65,47 +71,86 @@ std::string family_of(const Json& header) {
   return name;
 }
 
-LayerDescription describe(const Container& container, int32_t layer) {
+HashDescription hash(const Container& container, int32_t /*layer*/) {
   const Json header = header_of(container);
-  LayerDescription d{.family = family_of(header), .layer = layer, .dtype = DType::kNone};
-  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
-    if (header["dtype"].text() == name_of(dtype)) d.dtype = dtype;
+  const LayerShape shape = shape_of(header);
+  HashDescription hash{header["vocab_size"].integer(1, INT32_MAX),
+                       header["eos_id"].integer(),
+                       header["fill_id"].integer(),
+                       header["mask_cuts_own_history"].flag(),
+                       read_multipliers(container.get("multipliers"), shape),
+                       read_head_values(container.get("head_sizes"), shape),
+                       read_head_values(container.get("head_offsets"), shape)};
+  if (const StoredTensor map = container.find("token_map")) {
+    expect_shape(map, {hash.vocab_size});
+    hash.token_map = read_token_map(map, hash.vocab_size);
   }
-  if (d.dtype == DType::kNone) {
-    bad_checkpoint("{} must be float32, bfloat16 or float16", header["dtype"].where());
-  }
-  d.mixer.shape = {size_of(header["streams"]),
-                   size_of(header["width"]),
-                   size_of(header["order"]),
-                   size_of(header["heads_per_order"]),
-                   size_of(header["row_width"]),
-                   static_cast<int32_t>(header["conv_kernel"].integer(0, INT32_MAX)),
-                   size_of(header["dilation"])};
-  const LayerShape& shape = d.mixer.shape;
-  validate(shape, ENGRAM_ERROR_CHECKPOINT);
-  d.hash = hash_of(container, header, shape);
+  return hash;
+}
+
+StoredMatrix as_table(const Container& container, const std::string& stem, const Json& format,
+                      int32_t width) {
+  StoredMatrix matrix = table_matrix_of(parts_of(container, stem, format, width), width);
+  expect_all_taken(container, stem + '.');
+  return matrix;
+}
+
+TableDescription table(const Container& container, int32_t layer, const TableShape& /*shape*/) {
+  const Json header = header_of(container);
+  StoredMatrix matrix = as_table(container, "table", header["table"], size_of(header["row_width"]));
+  return {family_of(header), layer, dtype_of(matrix, layer_dtype(header)), std::move(matrix)};
+}
+
+void mixer(const Container& container, LayerDescription& d) {
+  const Json header = header_of(container);
+  d.family = family_of(header);
+  d.dtype = layer_dtype(header);
+  const LayerShape& shape = d.mixer.shape = shape_of(header);
   d.mixer.epsilon = epsilon_of(header["epsilon"], -1);
   d.mixer.conv_epsilon = epsilon_of(header["conv_epsilon"], -1);
-  d.table = table_matrix_of(parts_of(container, "table", header["table"], shape.row_width),
-                            shape.row_width);
   const auto width = static_cast<int32_t>(shape.embed_width());
   for (const Json& format : header["projection"].items()) {
     const std::string stem = fmt::format("projection.{}", d.mixer.projection.size());
     d.mixer.projection.push_back(matrix_of(parts_of(container, stem, format, width), width));
   }
-  if (container.has("bias"))
-    d.mixer.bias = read_floats(container.get("bias"), shape.projected_width());
-  d.mixer.key_norm = read_floats(container.get("key_norm"), shape.channels());
-  d.mixer.query_norm = read_floats(container.get("query_norm"), shape.channels());
+  if (const StoredTensor bias = container.find("bias")) {
+    d.mixer.bias = read_float_rows(bias, shape.streams + 1, shape.width);
+  }
+  d.mixer.key_norm = read_norm(container.get("key_norm"), shape);
+  d.mixer.query_norm = read_norm(container.get("query_norm"), shape);
   if (shape.conv_kernel > 0) {
-    d.mixer.conv_norm = read_floats(container.get("conv_norm"), shape.channels());
+    d.mixer.conv_norm = read_norm(container.get("conv_norm"), shape);
     d.mixer.conv = read_conv(container.get("conv"), shape);
   }
-  return d;
+  expect_all_taken(container, "", [](const auto& name) { return name.starts_with("table."); });
 }
 
 }  // namespace
 
-const Family kConverted = {recognises, layers, nullptr, describe};
+bool read_converted_matrix(const Container& container, const std::string& name,
+                           TableDescription& table) {
+  if (!recognises(container)) return false;
+  const Json header = header_of(container);
+  const auto read_if_named = [&](const std::string& stem, const Json& format, int64_t heads) {
+    if (name != stem && name != stem + ".weight" && name != stem + kConvertedPlanes[kCodes]) {
+      return false;
+    }
+    const auto width = static_cast<int32_t>(heads * size_of(header["row_width"]));
+    table.matrix = as_table(container, stem, format, width);
+    table.dtype = dtype_of(table.matrix, layer_dtype(header));
+    return true;
+  };
+  if (read_if_named("table", header["table"], 1)) return true;
+  const auto formats = header["projection"] ? header["projection"].items() : std::vector<Json>{};
+  for (size_t i = 0; i < formats.size(); ++i) {
+    if (read_if_named(fmt::format("projection.{}", i), formats[i], shape_of(header).heads())) {
+      return true;
+    }
+  }
+  return false;
+}
+
+const Family kConverted = {
+    .recognises = recognises, .layers = layers, .hash = hash, .table = table, .mixer = mixer};
 
 }  // namespace engram

@@ -1,13 +1,22 @@
-// The file that `engram convert` writes. Every later release must open it: add to it only what an
-// older reader may ignore, or raise the version. docs/checkpoints.md defines it.
+// The file that `engram convert` writes. Every later release must open it. A reader ignores keys
+// that it does not know and refuses such tensors. docs/checkpoints.md defines it.
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace engram {
+
+class Container;
+struct TableDescription;
 
 constexpr const char* kConvertedKey = "flash_engram";  // in the safetensors metadata
 constexpr int64_t kConvertedVersion = 1;
 constexpr const char* kConvertedPlanes[] = {".codes", ".scales", ".biases"};
+
+/// Sets the matrix and the dtype if this is a converted file, and `name` is "table" or
+/// "projection.I", with or without ".codes" or ".weight".
+bool read_converted_matrix(const Container& container, const std::string& name,
+                           TableDescription& table);
 
 }  // namespace engram

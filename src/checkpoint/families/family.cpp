@@ -11,6 +11,25 @@ Json text_config(const Container& container) {
   return container.config["text_config"].or_else(container.config);
 }
 
+Json layer_setting(const Container& container, const char* key) {
+  return either(text_config(container)[key], container.config[key]);
+}
+
+DType stated_dtype(const Container& container) {
+  for (const Json& config : {text_config(container), container.config}) {
+    const Json stated = config["dtype"].or_else(config["torch_dtype"]);
+    for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
+      if (stated.is_text() && stated.text() == name_of(dtype)) return dtype;
+    }
+  }
+  return DType::kNone;
+}
+
+DType likely_dtype(const Container& container, const std::string& weight) {
+  const DType stated = stated_dtype(container);
+  return stated != DType::kNone ? stated : container.find_readable(weight).dtype;
+}
+
 std::vector<int64_t> layer_list(const Json& ids, int64_t first) {
   std::vector<int64_t> layers;
   std::vector<bool> seen(limits::kLayers);
@@ -23,10 +42,18 @@ std::vector<int64_t> layer_list(const Json& ids, int64_t first) {
 
 std::string find_prefix(const Container& container, int32_t layer, const char* module) {
   const std::string tail = fmt::format("layers.{}.{}.", layer, module);
+  std::string found;
   for (const char* model :
        {"model.language_model.", "model.", "language_model.model.", "language_model.", ""}) {
-    if (!container.names(model + tail).empty()) return model + tail;
+    if (container.names(model + tail).empty()) continue;
+    if (!found.empty()) {
+      bad_checkpoint(
+          "{}: there are tensors under both {} and {}{}, but a layer must have one prefix",
+          container.path, found, model, tail);
+    }
+    found = model + tail;
   }
+  if (!found.empty()) return found;
   bad_checkpoint("{}: the config has an Engram layer in layer {}, but there is no tensor *{}*{}",
                  container.path, layer, tail, container.unread);
 }

@@ -3,15 +3,41 @@
 #include "checkpoint/families/qwen.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
+#include "checkpoint/small_weights.hpp"
 
 namespace engram {
 namespace {
+
+// Under the layer's prefix.
+constexpr const char* kEmbedding = "ple_embedding.";
+constexpr const char* kTable = "ple_embedding.ngram_embedding";
+constexpr const char* kMultipliers = "ple_embedding.layer_multipliers";
+constexpr const char* kSizes = "ple_embedding.ngram_heads_vocab_sizes";
+constexpr const char* kOffsets = "ple_embedding.ngram_heads_offsets";
+constexpr const char* kConv = "conv1d.weight";
+
+constexpr const char* kElsewhere = "the table is in a file of its own";
+constexpr Setting kSettings[] = {
+    {"ple_layer_ids"},
+    {"ple_embed_dim"},
+    {"ple_conv_kernel_size"},
+    {"ngram_size"},
+    {"heads_per_ngram"},
+    {"ngram_vocab_size_base"},
+    {"make_ngram_vocab_size_divisible_by"},
+    // How the table is stored, which its tensors tell, and where SGLang is to keep it.
+    {"split_ngram_parts"},
+    {"ple_embedding_dtype"},
+    {"ple_offload_embedding"},
+    {"ple_offload_backend"},
+    {"ple_offload_dir"},
+    {"ple_storage", kTablePart, kElsewhere},   // mlx-vlm
+    {"ngram_table", kTablePart, kElsewhere}};  // mlx-serve
 
 bool recognises(const Container& container) {
   const std::string type = container.config["model_type"].text_or("");
@@ -20,7 +46,7 @@ bool recognises(const Container& container) {
 }
 
 std::vector<int64_t> layers(const Container& container) {
-  const Json ids = text_config(container)["ple_layer_ids"];
+  const Json ids = layer_setting(container, "ple_layer_ids");
   if (!ids) return {};
   std::vector<int64_t> all = layer_list(ids, 1);
   std::sort(all.begin(), all.end());
@@ -31,87 +57,142 @@ std::string prefix(const Container& container, int32_t layer) {
   return find_prefix(container, layer, "ple");
 }
 
-LayerShape shape_of(const Json& config) {
+LayerShape shape_of(const Container& container) {
+  const Json config = text_config(container);
   LayerShape shape{.streams = size_of(config["hc_count"], 4),
                    .width = size_of(config["hidden_size"], 2048),
-                   .order = size_of(config["ngram_size"], 3),
-                   .heads_per_order = size_of(config["heads_per_ngram"], 8),
+                   .order = size_of(layer_setting(container, "ngram_size"), 3),
+                   .heads_per_order = size_of(layer_setting(container, "heads_per_ngram"), 8),
                    .row_width = 1,
-                   .conv_kernel = size_of(config["ple_conv_kernel_size"], 4)};
+                   .conv_kernel = size_of(layer_setting(container, "ple_conv_kernel_size"), 4)};
   shape.dilation = shape.order;
   validate(shape, ENGRAM_ERROR_CHECKPOINT);
-  const int32_t embed_width = size_of(config["ple_embed_dim"], shape.width);
+  const Json stated = layer_setting(container, "ple_embed_dim");
+  const int32_t embed_width = size_of(stated, shape.width);
   if (embed_width % shape.heads() != 0) {
-    bad_checkpoint("{} is {}, but must be a multiple of the {} heads",
-                   config["ple_embed_dim"].where(), embed_width, shape.heads());
+    bad_checkpoint("{} is {}, but must be a multiple of the {} heads", stated.where(), embed_width,
+                   shape.heads());
   }
   shape.row_width = embed_width / shape.heads();
   return shape;
 }
 
-HashDescription hash_of(const Container& container, const std::string& stem, int32_t layer,
-                        const LayerShape& shape) {
-  const Json config = text_config(container);
+int64_t position_of(const Container& container, int32_t layer) {
   const auto all = layers(container);
-  const int64_t position = std::find(all.begin(), all.end(), layer) - all.begin();
+  return std::ranges::find(all, layer) - all.begin();
+}
+
+/// Only the sizes and the offsets.
+HashDescription heads_of(const Container& container, const std::string& stem, int32_t layer) {
+  const LayerShape shape = shape_of(container);
+  const int64_t base = layer_setting(container, "ngram_vocab_size_base")
+                           .integer_or(20'000'000, 1, limits::kHeadSize);
+  const StoredTensor sizes = container.find(stem + kSizes);
+  const StoredTensor offsets = container.find(stem + kOffsets);
   HashDescription hash;
+  hash.sizes = sizes ? read_head_values(sizes, shape)
+                     : prime_head_sizes(base, position_of(container, layer), shape.heads());
+  hash.offsets = offsets ? read_head_values(offsets, shape) : packed_head_offsets(hash.sizes);
+  return hash;
+}
+
+/// A tensor beside the constants and the table, and unknown, might concern either.
+void expect_known_embedding(const Container& container, const std::string& stem) {
+  expect_all_taken(container, stem + kEmbedding, [&](const std::string& name) {
+    return name == stem + kMultipliers || name == stem + kSizes || name == stem + kOffsets ||
+           name.starts_with(stem + kTable + '.');
+  });
+}
+
+HashDescription hash(const Container& container, int32_t layer) {
+  const Json config = text_config(container);
+  const std::string stem = prefix(container, layer);
+  const LayerShape shape = shape_of(container);
+  HashDescription hash = heads_of(container, stem, layer);
   hash.vocab_size = config["vocab_size"].integer_or(kQwenVocabSize, 1, INT32_MAX);
   Json eos = config["eos_token_id"];
   if (eos.is_list() && eos.size() > 0) eos = eos.items()[0];
   hash.eos = hash.fill = eos.integer(0, INT32_MAX);
-
-  const auto multipliers = container.find(stem + "layer_multipliers");
+  const StoredTensor multipliers = container.find(stem + kMultipliers);
   const int64_t seed = config["seed"] ? config["seed"].integer() : kQwenSeed;
-  hash.multipliers = multipliers ? read_integers(multipliers, shape.order)
-                                 : qwen_multipliers(seed, position, hash.vocab_size, shape.order);
-  const auto sizes = container.find(stem + "ngram_heads_vocab_sizes");
-  const int64_t base = config["ngram_vocab_size_base"].integer_or(20'000'000, 1, limits::kHeadSize);
-  hash.sizes =
-      sizes ? read_integers(sizes, shape.heads()) : prime_head_sizes(base, position, shape.heads());
-  const auto offsets = container.find(stem + "ngram_heads_offsets");
-  hash.offsets = offsets ? read_integers(offsets, shape.heads()) : packed_head_offsets(hash.sizes);
+  hash.multipliers = multipliers ? read_multipliers(multipliers, shape)
+                                 : qwen_multipliers(seed, position_of(container, layer),
+                                                    hash.vocab_size, shape.order);
+  expect_known_embedding(container, stem);
   return hash;
 }
 
-/// Whether the 1 of "1 + w" is already added. mlx-lm always adds it, and alone numbers the table's
-/// parts without a word. Other MLX converters differ and leave no mark, so there the weights tell:
-/// the released model's have a mean of -0.11 without the 1.
-bool has_whole_norms(const Container& container, const std::string& stem, const StoredTensor& conv,
-                     const LayerDescription& d) {
-  if (container.has(stem + "ple_embedding.ngram_embedding.0.weight")) return true;
-  const bool taps_first = conv.shape.rank() == 3 && conv.shape[1] > 1;
-  if (!taps_first && container.metadata["format"].text_or("") != "mlx") return false;
-  double sum = 0;
-  for (const auto* norm : {&d.mixer.key_norm, &d.mixer.query_norm, &d.mixer.conv_norm}) {
-    sum = std::accumulate(norm->begin(), norm->end(), sum);
+TableShape table_shape(const Container& container, int32_t layer) {
+  const std::string stem = prefix(container, layer);
+  TableShape shape{shape_of(container).row_width};
+  // The stored constants may be in a file that a table alone does not need.
+  for (const std::string& name : {stem + kSizes, stem + kOffsets}) {
+    if (container.has(name) && !container.find_readable(name)) return shape;
   }
-  return sum > 0.5 * 3 * static_cast<double>(d.mixer.shape.channels());
+  shape.least_rows = rows_needed(heads_of(container, stem, layer));
+  if (container.has(stem + kSizes)) return shape;
+  const Json multiple = layer_setting(container, "make_ngram_vocab_size_divisible_by");
+  shape.most_rows = round_up(shape.least_rows, size_of(multiple, 128));
+  shape.derived_from =
+      "ngram_vocab_size_base, make_ngram_vocab_size_divisible_by and ple_layer_ids";
+  return shape;
 }
 
-LayerDescription describe(const Container& container, int32_t layer) {
-  const Json config = text_config(container);
+TableDescription table(const Container& container, int32_t layer, const TableShape& shape) {
   const std::string stem = prefix(container, layer);
-  LayerDescription d{.family = kQwenFamily, .layer = layer, .mixer = {shape_of(config)}};
-  const LayerShape& shape = d.mixer.shape;
-  d.mixer.epsilon = d.mixer.conv_epsilon = epsilon_of(config["rms_norm_eps"], kQwenEpsilon);
-  d.hash = hash_of(container, stem + "ple_embedding.", layer, shape);
-  d.table = read_table(container, stem + "ple_embedding.ngram_embedding", rows_needed(d.hash),
-                       shape.row_width);
+  StoredMatrix matrix = read_table_matrix(container, stem + kTable, shape.least_rows, shape.width);
+  expect_known_embedding(container, stem);
+  return {kQwenFamily, layer, dtype_of(matrix, likely_dtype(container, stem + kConv)),
+          std::move(matrix)};
+}
+
+void mixer(const Container& container, LayerDescription& d) {
+  const std::string stem = prefix(container, d.layer);
+  d.family = kQwenFamily;
+  const LayerShape& shape = d.mixer.shape = shape_of(container);
+  d.mixer.epsilon = d.mixer.conv_epsilon =
+      epsilon_of(text_config(container)["rms_norm_eps"], kQwenEpsilon);
   const int64_t embed_width = shape.embed_width();
   d.mixer.projection = {read_matrix(container, stem + "key_proj", shape.channels(), embed_width),
                         read_matrix(container, stem + "value_proj", shape.width, embed_width)};
-
-  const StoredTensor conv = container.get(stem + "conv1d.weight");
+  const StoredTensor conv = container.get(stem + kConv);
   d.mixer.conv = read_conv(conv, shape);
   d.dtype = dtype_of(d.mixer.projection[0], conv.dtype);
-  d.mixer.key_norm = read_floats(container.get(stem + "norm_key.weight"), shape.channels());
-  d.mixer.query_norm = read_floats(container.get(stem + "norm_query.weight"), shape.channels());
-  d.mixer.conv_norm = read_floats(container.get(stem + "norm_conv.weight"), shape.channels());
-  if (has_whole_norms(container, stem, conv, d)) return d;
-  for (auto* norm : {&d.mixer.key_norm, &d.mixer.query_norm, &d.mixer.conv_norm}) {
-    for (float& weight : *norm) weight += 1;
+  d.mixer.key_norm = read_norm(container.get(stem + "norm_key.weight"), shape);
+  d.mixer.query_norm = read_norm(container.get(stem + "norm_query.weight"), shape);
+  d.mixer.conv_norm = read_norm(container.get(stem + "norm_conv.weight"), shape);
+  expect_all_taken(container, stem,
+                   [&](const auto& name) { return name.starts_with(stem + kEmbedding); });
+}
+
+/// mlx-serve's statement. Its packs with a table in a side file have the 1 unless they say so.
+std::optional<NormMark> stated_norms(const Container& container) {
+  if (const Json stated = layer_setting(container, "qwen4_norm_convention")) {
+    if (stated.text() != "delta" && stated.text() != "folded") {
+      bad_checkpoint("{} is '{:.40}', but must be delta or folded", stated.where(), stated.text());
+    }
+    return NormMark{stated.text() == "delta", "its qwen4_norm_convention"};
   }
-  return d;
+  if (container.config["ngram_table"]) return NormMark{false, "mlx-serve's ngram_table"};
+  return {};
+}
+
+/// transformers stores w, and mlx-lm 1 + w. The other MLX converters differ under the same names.
+std::optional<NormMark> norm_mark(const Container& container, int32_t layer) {
+  if (auto stated = stated_norms(container)) return stated;
+  const std::string stem = prefix(container, layer);
+  const Shape conv = container.get(stem + kConv).shape;
+  const std::string writer = container.metadata["format"].text_or("");
+  const bool numbered = container.has(stem + kTable + ".0.weight");
+  const bool mlx_conv = conv.rank() == 3 && conv[1] > 1;
+  if (numbered && (mlx_conv ? writer != "pt" : writer == "mlx")) {
+    return NormMark{false, "mlx-lm's layout"};
+  }
+  const bool mlx_names =
+      stem.starts_with("language_model.") || container.has(stem + kTable + ".shards.0.weight");
+  const bool torch_conv = conv.rank() == 3 && conv[2] > 1;
+  if (mlx_conv || mlx_names || writer == "mlx" || (!torch_conv && writer != "pt")) return {};
+  return NormMark{true, "transformers' layout"};
 }
 
 }  // namespace
@@ -127,6 +208,14 @@ std::vector<int64_t> qwen_multipliers(int64_t seed, int64_t position, int64_t vo
   return multipliers;
 }
 
-const Family kQwen = {recognises, layers, prefix, describe};
+const Family kQwen = {.recognises = recognises,
+                      .layers = layers,
+                      .prefix = prefix,
+                      .hash = hash,
+                      .table_shape = table_shape,
+                      .table = table,
+                      .mixer = mixer,
+                      .norm_mark = norm_mark,
+                      .settings = kSettings};
 
 }  // namespace engram

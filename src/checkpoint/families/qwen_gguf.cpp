@@ -3,19 +3,29 @@
 #include "checkpoint/families/qwen.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/matrix.hpp"
+#include "checkpoint/small_weights.hpp"
 
 namespace engram {
 namespace {
 
 constexpr const char* kTable = "per_layer_token_embd";
+constexpr const char* kKeyPrefix = "qwen4exp.";
+
+constexpr Setting kSettings[] = {
+    {"ple.layers"},           {"ple.ngram_size"},
+    {"ple.heads_per_ngram"},  {"ple.conv_kernel"},
+    {"ple.eos_token_id"},     {"ple.layer_multipliers"},
+    {"ple.head_vocab_sizes"}, {"ple.head_offsets"},
+    {"ple.image_token_id"}};  // the id that a caller passes for an image's positions
 
 Json key(const Container& container, const std::string& name) {
-  return container.config["qwen4exp." + name];
+  return container.config[kKeyPrefix + name];
 }
 
 // Gemma has a tensor with the table's name, so only the architecture tells.
 bool recognises(const Container& container) {
-  return container.kind == "gguf" && container.config["general.architecture"].text() == "qwen4exp";
+  return container.kind == "gguf" &&
+         container.config["general.architecture"].text_or("") == "qwen4exp";
 }
 
 std::vector<int64_t> layers(const Container& container) {
@@ -34,41 +44,72 @@ int64_t vocab_size_of(const Container& container) {
   return size.integer_or(kUnknownVocabSize, 1, INT32_MAX);
 }
 
-LayerDescription describe(const Container& container, int32_t layer) {
-  LayerDescription d{.family = kQwenFamily, .layer = layer};
-  d.mixer.shape = {.streams = size_of(key(container, "hyper_connection.count")),
+LayerShape shape_of(const Container& container) {
+  LayerShape shape{.streams = size_of(key(container, "hyper_connection.count")),
                    .width = size_of(key(container, "embedding_length")),
                    .order = size_of(key(container, "ple.ngram_size")),
                    .heads_per_order = size_of(key(container, "ple.heads_per_ngram")),
                    .row_width = size_of(key(container, "embedding_length_per_layer_input")),
                    .conv_kernel = size_of(key(container, "ple.conv_kernel"))};
-  d.mixer.shape.dilation = d.mixer.shape.order;
-  const LayerShape& shape = d.mixer.shape;
+  shape.dilation = shape.order;
   validate(shape, ENGRAM_ERROR_CHECKPOINT);
+  return shape;
+}
+
+std::vector<int64_t> list_of(const Json& list, int64_t count, int64_t low) {
+  std::vector<int64_t> values = list.integers(low, INT64_MAX);
+  if (std::ssize(values) == count) return values;
+  bad_checkpoint("{} has {} entries, but this layer needs {}", list.where(), values.size(), count);
+}
+
+HashDescription hash(const Container& container, int32_t /*layer*/) {
+  const LayerShape shape = shape_of(container);
+  HashDescription hash{.vocab_size = vocab_size_of(container)};
+  hash.eos = hash.fill = key(container, "ple.eos_token_id").integer(0, INT32_MAX);
+  hash.multipliers = list_of(key(container, "ple.layer_multipliers"), shape.order, INT64_MIN);
+  hash.sizes = list_of(key(container, "ple.head_vocab_sizes"), shape.heads(), 1);
+  hash.offsets = list_of(key(container, "ple.head_offsets"), shape.heads(), 0);
+  return hash;
+}
+
+TableShape table_shape(const Container& container, int32_t layer) {
+  return {shape_of(container).row_width, rows_needed(hash(container, layer))};
+}
+
+std::string stem_of(int32_t layer) { return fmt::format("blk.{}.ple_", layer); }
+
+TableDescription table(const Container& container, int32_t layer, const TableShape& shape) {
+  StoredMatrix matrix = read_table_matrix(container, kTable, shape.least_rows, shape.width);
+  const DType layer_dtype = container.find_readable(stem_of(layer) + "key.weight").dtype;
+  return {kQwenFamily, layer, dtype_of(matrix, layer_dtype), std::move(matrix)};
+}
+
+void mixer(const Container& container, LayerDescription& d) {
+  d.family = kQwenFamily;
+  const LayerShape& shape = d.mixer.shape = shape_of(container);
   d.mixer.epsilon = d.mixer.conv_epsilon =
       epsilon_of(key(container, "attention.layer_norm_rms_epsilon"), kQwenEpsilon);
-
-  d.hash.vocab_size = vocab_size_of(container);
-  d.hash.eos = d.hash.fill = key(container, "ple.eos_token_id").integer(0, INT32_MAX);
-  d.hash.multipliers = key(container, "ple.layer_multipliers").integers(INT64_MIN, INT64_MAX);
-  d.hash.sizes = key(container, "ple.head_vocab_sizes").integers(1, INT64_MAX);
-  d.hash.offsets = key(container, "ple.head_offsets").integers(0, INT64_MAX);
-  d.table = read_table(container, kTable, rows_needed(d.hash), shape.row_width);
-
-  const std::string stem = fmt::format("blk.{}.ple_", layer);
+  const std::string stem = stem_of(d.layer);
   d.mixer.projection = {read_matrix(container, stem + "key", shape.channels(), shape.embed_width()),
                         read_matrix(container, stem + "value", shape.width, shape.embed_width())};
   // A projection that was decoded at load reads as float32, like the ones that stay quantized.
   d.dtype = dtype_of(d.mixer.projection[0], DType::kF32);
-  d.mixer.key_norm = read_floats(container.get(stem + "norm_key.weight"), shape.channels());
-  d.mixer.query_norm = read_floats(container.get(stem + "norm_query.weight"), shape.channels());
-  d.mixer.conv_norm = read_floats(container.get(stem + "norm_conv.weight"), shape.channels());
+  d.mixer.key_norm = read_norm(container.get(stem + "norm_key.weight"), shape);
+  d.mixer.query_norm = read_norm(container.get(stem + "norm_query.weight"), shape);
+  d.mixer.conv_norm = read_norm(container.get(stem + "norm_conv.weight"), shape);
   d.mixer.conv = read_conv(container.get(stem + "conv1d.weight"), shape);
-  return d;
+  expect_all_taken(container, stem);
 }
 
 }  // namespace
 
-const Family kQwenGguf = {recognises, layers, nullptr, describe};
+const Family kQwenGguf = {.recognises = recognises,
+                          .layers = layers,
+                          .hash = hash,
+                          .table_shape = table_shape,
+                          .table = table,
+                          .mixer = mixer,
+                          .settings = kSettings,
+                          .settings_prefix = kKeyPrefix};
 
 }  // namespace engram

@@ -1,5 +1,6 @@
 // Qwen3.8-Flash-Next as onnxruntime-genai exports it. Weights are found by following the graph from
 // its EngramGate node, because their names change with the export's options.
+#include <algorithm>
 #include <charconv>
 
 #include "base/error.hpp"
@@ -8,6 +9,7 @@
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
+#include "checkpoint/small_weights.hpp"
 
 namespace engram {
 namespace {
@@ -16,18 +18,28 @@ constexpr auto is_gate = [](const OnnxNode& node) { return node.op == "EngramGat
 
 bool recognises(const Container& container) { return container.graph != nullptr; }
 
-/// The number after "layers." in the name of each gate's key norm; 0 without one.
+/// The number after `word` in a name; 0 without one.
+int64_t layer_in(std::string_view name, std::string_view word) {
+  const size_t at = name.find(word);
+  uint16_t layer = 0;
+  if (at != name.npos)
+    std::from_chars(name.data() + at + word.size(), name.data() + name.size(), layer);
+  return layer;
+}
+
+/// By the name of each gate's key norm. In the table's file alone, only the hash's state tells.
 std::vector<int64_t> layers(const Container& container) {
+  const OnnxGraph& graph = *container.graph;
   std::vector<int64_t> all;
-  for (const OnnxNode& node : container.graph->nodes) {
-    if (!is_gate(node)) continue;
-    const std::string_view name = node.input(3);
-    const size_t at = name.find("layers.");
-    uint16_t layer = 0;
-    if (at != name.npos) std::from_chars(name.data() + at + 7, name.data() + name.size(), layer);
-    all.push_back(layer);
+  for (const OnnxNode& node : graph.nodes) {
+    if (is_gate(node)) all.push_back(layer_in(node.input(3), "layers."));
   }
-  return all;
+  if (!all.empty()) return all;
+  for (const OnnxNode& node : graph.nodes) {
+    if (graph.reads_table(node))
+      return {layer_in(graph.source_of(node.input(1))->input(3), "past.")};
+  }
+  return {};
 }
 
 const OnnxNode& only_node(const Container& container, const char* what,
@@ -43,56 +55,48 @@ const OnnxNode& only_node(const Container& container, const char* what,
   return *found[0];
 }
 
-void expect_attribute(const OnnxNode& node, const char* name, int64_t fallback, int64_t value) {
-  if (node.attributes[name].integer_or(fallback, INT64_MIN, INT64_MAX) != value) {
-    bad_checkpoint("{} must be {} in an Engram layer", node.attributes[name].where(), value);
-  }
+const OnnxNode& gather_node(const Container& container) {
+  return only_node(container, "the table",
+                   [&](const OnnxNode& node) { return container.graph->reads_table(node); });
 }
 
-void read_hash(const Container& container, const OnnxNode& node, LayerDescription& d) {
-  d.mixer.shape.order = size_of(node.attributes["max_ngram_size"]);
-  d.mixer.shape.heads_per_order = size_of(node.attributes["n_head_per_ngram"]);
-  validate(d.mixer.shape, ENGRAM_ERROR_CHECKPOINT);
+HashDescription hash(const Container& container, int32_t /*layer*/) {
+  const OnnxNode& node = *container.graph->source_of(gather_node(container).input(1));
+  const LayerShape shape{.streams = 1,
+                         .width = 1,
+                         .order = size_of(node.attributes["max_ngram_size"]),
+                         .heads_per_order = size_of(node.attributes["n_head_per_ngram"]),
+                         .row_width = 1};
+  validate(shape, ENGRAM_ERROR_CHECKPOINT);
   const int shift = node.op.starts_with("Varlen") ? 1 : 0;  // for cumulative_sequence_length
-  HashDescription& hash = d.hash;
+  HashDescription hash;
   hash.vocab_size =
       container.config["model"]["vocab_size"].integer_or(kUnknownVocabSize, 1, INT32_MAX);
   const StoredTensor multipliers = container.get(node.input(1));
   if (multipliers.dtype != DType::kI64) {
     bad_checkpoint("{} has the type {}, but must be int64", multipliers.where(), multipliers.type);
   }
-  hash.multipliers = read_integers(multipliers, d.mixer.shape.order);
-  hash.sizes = read_integers(container.get(node.input(2)), d.mixer.shape.heads());
+  hash.multipliers = read_multipliers(multipliers, shape);
+  hash.sizes = read_head_values(container.get(node.input(2)), shape);
   const std::string& offsets = node.input(4 + shift);
-  hash.offsets = offsets.empty() ? std::vector<int64_t>(d.mixer.shape.heads())
-                                 : read_integers(container.get(offsets), d.mixer.shape.heads());
+  hash.offsets = offsets.empty() ? std::vector<int64_t>(shape.heads())
+                                 : read_head_values(container.get(offsets), shape);
   const std::string& eos = node.input(5 + shift);
   hash.fill =
       eos.empty() ? node.attributes["pad_id"].integer() : read_integers(container.get(eos), 1)[0];
-  if (!eos.empty() && node.attributes["reset_on_eos"].integer_or(0, 0, 1) == 1)
+  if (!eos.empty() && node.attributes["reset_on_eos"].integer_or(0, 0, 1) == 1) {
     hash.eos = hash.fill;
+  }
+  return hash;
 }
 
-StoredMatrix table_of(const Container& container, const OnnxNode& gather) {
-  MatrixParts parts{container.get(gather.input(0))};
-  if (gather.op == "Gather") {
-    expect_attribute(gather, "axis", 0, 0);
-  } else {
-    expect_attribute(gather, "gather_axis", 0, 0);
-    expect_attribute(gather, "quantize_axis", 1, 1);
-    if (parts.codes.dtype != DType::kE4M3 && parts.codes.dtype != DType::kE2M1) {
-      bad_checkpoint("{} has the type {}, but must be float8_e4m3fn or float4e2m1",
-                     parts.codes.where(), parts.codes.type);
-    }
-    parts.scales = container.get(gather.input(2));
-    parts.block_columns = gather.attributes["block_size"].integer_or(128, 0, INT32_MAX);
-    if (parts.scales.shape.elements() == 1 && parts.codes.dtype == DType::kE4M3) {
-      parts.scale = read_floats(parts.scales, 1)[0];
-      parts.scales = {};
-    }
-  }
-  const int64_t width = parts.codes.shape.rank() == 2 ? parts.codes.shape[1] : 1;
-  return table_matrix_of(parts, static_cast<int32_t>(clamp(width, 1, 1 << 20)));
+TableDescription table(const Container& container, int32_t layer, const TableShape& /*shape*/) {
+  StoredMatrix matrix = read_onnx_table(container, gather_node(container));
+  const auto gate = std::ranges::find_if(container.graph->nodes, is_gate);
+  const DType layer_dtype = gate == container.graph->nodes.end()
+                                ? DType::kNone
+                                : container.find_readable(gate->input(3)).dtype;
+  return {kQwenFamily, layer, dtype_of(matrix, layer_dtype), std::move(matrix)};
 }
 
 void read_convolution(const Container& container, const OnnxNode& gate, LayerDescription& d) {
@@ -111,39 +115,42 @@ void read_convolution(const Container& container, const OnnxNode& gate, LayerDes
       static_cast<int32_t>(clamp(weight.shape.elements() / d.mixer.shape.channels(), 1, 1 << 20));
   d.mixer.shape.dilation = size_of(conv.attributes["dilation"], 1);
   d.mixer.conv = read_conv(weight, d.mixer.shape);
-  d.mixer.conv_norm = read_floats(container.get(gate.input(5)), d.mixer.shape.channels());
+  d.mixer.conv_norm = read_norm(container.get(gate.input(5)), d.mixer.shape);
 }
 
-LayerDescription describe(const Container& container, int32_t layer) {
-  const OnnxGraph& graph = *container.graph;
+void mixer(const Container& container, LayerDescription& d) {
+  if (!container.graph->has_gate()) {
+    bad_checkpoint(
+        "{}: this has only the layer's table, and no .onnx file beside it has the EngramGate node",
+        container.path);
+  }
   const OnnxNode& gate = only_node(container, "EngramGate", is_gate);
-  const OnnxNode& gather = only_node(container, "the table",
-                                     [&](const OnnxNode& node) { return graph.reads_table(node); });
-  LayerDescription d{.family = kQwenFamily, .layer = layer};
+  d.family = kQwenFamily;
   const StoredTensor key_norm = container.get(gate.input(3));
   if (key_norm.shape.rank() != 2) {
     bad_checkpoint("{} has the shape {}, but must be (streams, width)", key_norm.where(),
                    key_norm.shape.text());
   }
-  d.table = table_of(container, gather);
   d.mixer.shape = {.streams = static_cast<int32_t>(clamp(key_norm.shape[0], 0, INT32_MAX)),
                    .width = static_cast<int32_t>(clamp(key_norm.shape[1], 0, INT32_MAX)),
+                   .order = d.hash.order(),
+                   .heads_per_order = d.hash.heads() / (d.hash.order() - 1),
                    .row_width = d.table.format.width};
-  read_hash(container, *graph.source_of(gather.input(1)), d);
+  validate(d.mixer.shape, ENGRAM_ERROR_CHECKPOINT);
   d.mixer.epsilon = d.mixer.conv_epsilon = epsilon_of(gate.attributes["epsilon"], 1e-5F);
-  d.mixer.key_norm = read_floats(key_norm, d.mixer.shape.channels());
-  d.mixer.query_norm = read_floats(container.get(gate.input(4)), d.mixer.shape.channels());
+  d.mixer.key_norm = read_norm(key_norm, d.mixer.shape);
+  d.mixer.query_norm = read_norm(container.get(gate.input(4)), d.mixer.shape);
   d.dtype = is_float(key_norm.dtype) ? key_norm.dtype : DType::kF32;
   const int64_t inputs = d.mixer.shape.embed_width();
   d.mixer.projection = {
       read_onnx_projection(container, gate.input(0), d.mixer.shape.channels(), inputs),
       read_onnx_projection(container, gate.input(2), d.mixer.shape.width, inputs)};
   read_convolution(container, gate, d);
-  return d;
 }
 
 }  // namespace
 
-const Family kQwenOnnx = {recognises, layers, nullptr, describe};
+const Family kQwenOnnx = {
+    .recognises = recognises, .layers = layers, .hash = hash, .table = table, .mixer = mixer};
 
 }  // namespace engram

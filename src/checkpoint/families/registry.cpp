@@ -10,6 +10,10 @@ const Family& family_of(const Container& container) {
   for (const Family* family : {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek}) {
     if (family->recognises(container) && !family->layers(container).empty()) return *family;
   }
+  // Only the config tells a family's safetensors, so its absence is the cause.
+  if (container.kind == "safetensors" && !container.config) {
+    open_part(container.folder + "config.json");
+  }
   const Json type =
       container.config["model_type"].or_else(container.config["general.architecture"]);
   bad_checkpoint(
