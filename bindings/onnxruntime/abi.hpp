@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 namespace engram::ort {
 
@@ -15,6 +16,7 @@ constexpr uint32_t kApiVersion = 29;
 
 struct Status;  // null is success
 struct Domain;
+struct Env;
 struct EpDevice;
 struct Graph;
 struct GraphSupport;
@@ -28,18 +30,30 @@ struct KeyValuePairs;
 struct Logger;
 struct MemoryInfo;
 struct Node;
+struct OpAttr;
+struct Session;
 struct SessionOptions;
 struct Value;
+struct ValueInfo;
 
 /// Numbered as in ONNX's TensorProto.
 using ElementType = int;
 constexpr ElementType kAnyType = 0;
 constexpr ElementType kFloat32 = 1;
+constexpr ElementType kUint8 = 2;
 constexpr ElementType kInt32 = 6;
 constexpr ElementType kInt64 = 7;
 constexpr ElementType kFloat16 = 10;
 constexpr ElementType kBfloat16 = 16;
 
+/// Numbered as in OrtOpAttrType.
+using AttributeType = int;
+constexpr AttributeType kIntAttribute = 1;
+constexpr AttributeType kFloatAttribute = 3;
+constexpr AttributeType kStringAttribute = 5;
+
+constexpr int kWarning = 2;  // levels of the log
+constexpr int kFatal = 4;
 constexpr int kFail = 1;  // error codes
 constexpr int kInvalidArgument = 2;
 constexpr int kCpu = 0;  // kinds of memory and of hardware
@@ -72,7 +86,10 @@ struct CustomOp {
   Function variadic[4] = {};
   Status* (*create_kernel)(const CustomOp*, Table, const KernelInfo*, void**) = nullptr;
   Status* (*compute)(void*, KernelContext*) = nullptr;
-  Function rest[7] = {};
+  Function infer_shapes = nullptr;
+  int (*first_opset)(const CustomOp*) = nullptr;
+  int (*last_opset)(const CustomOp*) = nullptr;
+  Function rest[4] = {};
 };
 
 struct KernelImpl {
@@ -158,6 +175,13 @@ using CreateKernel = Status* (*)(void* state, const KernelInfo*, KernelImpl**);
 // NOLINTBEGIN(readability-identifier-naming)
 constexpr Core<0, Status*, int, Text> CreateStatus;
 constexpr Core<2, Text, const Status*> GetErrorMessage;
+constexpr Core<3, Status*, int, Text, Env**> CreateEnv;
+constexpr Core<8, Status*, const Env*, const void*, size_t, const SessionOptions*, Session**>
+    CreateSessionFromArray;
+constexpr Core<10, Status*, SessionOptions**> CreateSessionOptions;
+constexpr Core<22, Status*, SessionOptions*, int> SetSessionLogSeverityLevel;
+constexpr Core<23, Status*, SessionOptions*, int> SetSessionGraphOptimizationLevel;
+constexpr Core<24, Status*, SessionOptions*, int> SetIntraOpNumThreads;
 constexpr Core<26, Status*, Text, Domain**> CreateCustomOpDomain;
 constexpr Core<27, Status*, Domain*, const CustomOp*> CustomOpDomain_Add;
 constexpr Core<28, Status*, SessionOptions*, Domain*> AddCustomOpDomain;
@@ -170,16 +194,46 @@ constexpr Core<89, Status*, const KernelContext*, size_t*> KernelContext_GetOutp
 constexpr Core<90, Status*, const KernelContext*, size_t, const Value**> KernelContext_GetInput;
 constexpr Core<91, Status*, KernelContext*, size_t, const int64_t*, size_t, Value**>
     KernelContext_GetOutput;
+constexpr Core<92, void, Env*> ReleaseEnv;
 constexpr Core<93, void, Status*> ReleaseStatus;
+constexpr Core<95, void, Session*> ReleaseSession;
+constexpr Core<100, void, SessionOptions*> ReleaseSessionOptions;
 constexpr Core<193, Status*, const KernelContext*, void**> KernelContext_GetGPUComputeStream;
 constexpr Core<194, Status*, const Value*, const MemoryInfo**> GetTensorMemoryInfo;
 constexpr Core<225, void, const MemoryInfo*, int*> MemoryInfoGetDeviceType;
+constexpr Core<230, Status*, const KernelInfo*, size_t*> KernelInfo_GetInputCount;
+constexpr Core<231, Status*, const KernelInfo*, size_t*> KernelInfo_GetOutputCount;
+constexpr Core<232, Status*, const KernelInfo*, size_t, char*, size_t*> KernelInfo_GetInputName;
+constexpr Core<233, Status*, const KernelInfo*, size_t, char*, size_t*> KernelInfo_GetOutputName;
+constexpr Core<237, Status*, const SessionOptions*, Text, int*> HasSessionConfigEntry;
+constexpr Core<245, Status*, const KernelInfo*, const Logger**> KernelInfo_GetLogger;
+constexpr Core<247, Status*, const Logger*, int, Text, Text, int, Text> Logger_LogMessage;
+constexpr Core<272, Status*, const OpAttr*, AttributeType, void*, size_t, size_t*> ReadOpAttr;
+constexpr Core<289, Status*, const ValueInfo*, Text*> GetValueInfoName;
 constexpr Core<297, Text, const KeyValuePairs*, Text> GetKeyValue;
 constexpr Core<300, void, KeyValuePairs*> ReleaseKeyValuePairs;
+constexpr Core<301, Status*, Env*, Text, Text> RegisterExecutionProviderLibrary;
+constexpr Core<303, Status*, const Env*, const EpDevice* const**, size_t*> GetEpDevices;
+constexpr Core<304, Status*, SessionOptions*, Env*, const EpDevice* const*, size_t, const Text*,
+               const Text*, size_t>
+    SessionOptionsAppendExecutionProvider_V2;
 constexpr Core<307, int, const HardwareDevice*> HardwareDevice_Type;
+constexpr Core<312, Text, const EpDevice*> EpDevice_EpName;
 constexpr Core<317, Table> GetEpApi;
+constexpr Core<336, Status*, const Graph*, size_t*> Graph_GetNumOperatorSets;
+constexpr Core<337, Status*, const Graph*, Text*, int64_t*, size_t> Graph_GetOperatorSets;
 constexpr Core<344, Status*, const Graph*, size_t*> Graph_GetNumNodes;
 constexpr Core<345, Status*, const Graph*, const Node**, size_t> Graph_GetNodes;
+constexpr Core<350, Status*, const Node*, Text*> Node_GetOperatorType;
+constexpr Core<351, Status*, const Node*, Text*> Node_GetDomain;
+constexpr Core<353, Status*, const Node*, size_t*> Node_GetNumInputs;
+constexpr Core<354, Status*, const Node*, const ValueInfo**, size_t> Node_GetInputs;
+constexpr Core<355, Status*, const Node*, size_t*> Node_GetNumOutputs;
+constexpr Core<356, Status*, const Node*, const ValueInfo**, size_t> Node_GetOutputs;
+constexpr Core<359, Status*, const Node*, size_t*> Node_GetNumAttributes;
+constexpr Core<360, Status*, const Node*, const OpAttr**, size_t> Node_GetAttributes;
+constexpr Core<363, Status*, const OpAttr*, AttributeType*> OpAttr_GetType;
+constexpr Core<364, Status*, const OpAttr*, Text*> OpAttr_GetName;
 constexpr Core<378, Status*, const Value*, const void**> GetTensorData;
 constexpr Core<379, Status*, const SessionOptions*, KeyValuePairs**> GetSessionOptionsConfigEntries;
 constexpr Core<391, Status*, const KernelInfo*, KeyValuePairs**> KernelInfo_GetConfigEntries;
@@ -212,6 +266,14 @@ T get(Call call, Args... args) {
   T result{};
   check(call(args..., &result));
   return result;
+}
+
+/// The results of a pair of entries, of which the first counts what the second lists.
+template <class T, class Count, class List, class Owner>
+std::vector<const T*> get_all(Count count, List list, const Owner* owner) {
+  std::vector<const T*> results(get<size_t>(count, owner));
+  if (!results.empty()) check(list(owner, results.data(), results.size()));
+  return results;
 }
 
 template <class T, class Release>

@@ -1,112 +1,142 @@
 #include "kernel.hpp"
 
+#include <list>
+#include <variant>
+
 #include "node.hpp"
 
 namespace engram::ort {
 namespace {
 
-void read_attributes(const KernelInfo* node, ops::HashArgs& args, std::string& /*text*/) {
-  args.max_ngram_size = required_attribute(node, "max_ngram_size");
-  args.n_head_per_ngram = required_attribute(node, "n_head_per_ngram");
-  args.pad_id = required_attribute(node, "pad_id");
-  read_attribute(node, "reset_on_eos", args.reset_on_eos);
-  read_attribute(node, "state_update_capacity", args.state_update_capacity);
-}
+/// An attribute, with the member of Args that it fills.
+template <class Args>
+struct Field {
+  const char* name;
+  std::variant<int64_t Args::*, bool Args::*, float Args::*, const char * Args::*> member;
+  bool required = false;
 
-void read_attributes(const KernelInfo* node, ops::GateArgs& args, std::string& /*text*/) {
-  read_attribute(node, "epsilon", args.epsilon);
-}
+  Attribute attribute() const {
+    constexpr AttributeType kTypes[] = {kIntAttribute, kIntAttribute, kFloatAttribute,
+                                        kStringAttribute};
+    return {name, kTypes[member.index()], required, std::holds_alternative<bool Args::*>(member)};
+  }
+};
 
-void read_attributes(const KernelInfo* node, ops::GatherArgs& args, std::string& /*text*/) {
-  read_attribute(node, "gather_axis", args.gather_axis);
-  read_attribute(node, "quantize_axis", args.quantize_axis);
-  read_attribute(node, "block_size", args.block_size);
-  read_attribute(node, "bits", args.bits);
-}
+/// Where a node's inputs, in order, and its attributes go.
+template <class Args>
+struct Members {
+  std::vector<Tensor Args::*> inputs;
+  std::vector<Field<Args>> attributes;
+};
 
-void expect_default(const KernelInfo* node, const std::string& name, int64_t only) {
-  int64_t value = only;
-  read_attribute(node, name.c_str(), value);
-  if (value == only) return;
-  throw Error(ENGRAM_ERROR_VALUE, name + ": it is " + std::to_string(value) +
-                                      ", but FlashEngram takes only " + std::to_string(only));
-}
-
-/// `args` points into `activation` afterwards.
-void read_attributes(const KernelInfo* node, ops::ConvArgs& args, std::string& activation) {
-  expect_default(node, "ndim", 1);
-  expect_default(node, "state_window", 0);
-  activation = args.activation;
-  read_attribute(node, "activation", activation);
-  args.activation = activation.c_str();
-  read_attribute(node, "dilation", args.dilation);
-  read_attribute(node, "channels_last", args.channels_last);
-  read_attribute(node, "state_update_capacity", args.state_update_capacity);
-}
-
-/// kInputs are the members of Args that a node's inputs fill, in order.
-template <const auto& kOperator, class Args, Tensor Args::*... kInputs>
+template <const auto& kOperator, class Args>
 class KernelOf final : public Kernel {
  public:
-  KernelOf(const KernelInfo* node, int32_t threads) : threads_(threads) {
-    read_attributes(node, attributes_, text_);
+  KernelOf(const Members<Args>& members, const KernelInfo* node, int32_t threads)
+      : inputs_(members.inputs), threads_(threads) {
+    for (const Field<Args>& field : members.attributes) {
+      if (field.required) expect_attribute(node, field.name);
+      std::visit([&](auto member) { read(node, field.name, attributes_.*member); }, field.member);
+    }
   }
   KernelOf(const KernelOf&) = delete;
   KernelOf& operator=(const KernelOf&) = delete;
 
   void compute(KernelContext* context) const override {
     Args args = attributes_;
-    size_t index = 0;
-    ((args.*kInputs = input(context, index++)), ...);
+    for (size_t i = 0; i < inputs_.size(); ++i) args.*inputs_[i] = input(context, i);
     kOperator(
         args, outputs(context, kOperator.plan(args)),
         {.threads = threads_, .stream = get<void*>(KernelContext_GetGPUComputeStream, context)});
   }
 
  private:
+  void read(const KernelInfo* node, const char* name, auto& number) {
+    read_attribute(node, name, number);
+  }
+
+  void read(const KernelInfo* node, const char* name, const char*& text) {
+    std::string& kept = texts_.emplace_back(text);
+    read_attribute(node, name, kept);
+    text = kept.c_str();
+  }
+
+  std::vector<Tensor Args::*> inputs_;
   int32_t threads_;
   Args attributes_;
-  std::string text_;
+  std::list<std::string> texts_;  // attributes_ points into them
 };
 
-template <const auto& kOperator, class Args, Tensor Args::*... kInputs>
-std::unique_ptr<Kernel> make(const KernelInfo* node, int32_t threads) {
-  return std::make_unique<KernelOf<kOperator, Args, kInputs...>>(node, threads);
+/// One list says both what is read and what is known, so no attribute passes without being read.
+template <const auto& kOperator, class Args>
+Operator describe(const char* name, std::string_view inputs, std::string_view outputs,
+                  const std::vector<ElementType>& types, const Members<Args>& members) {
+  Operator op{name, inputs, outputs, types, {}, [members](const KernelInfo* node, int32_t threads) {
+                return std::make_unique<KernelOf<kOperator, Args>>(members, node, threads);
+              }};
+  for (const Field<Args>& field : members.attributes) op.attributes.push_back(field.attribute());
+  return op;
 }
 
-using Hash = ops::HashArgs;
-using Gate = ops::GateArgs;
-using Gather = ops::GatherArgs;
-using Conv = ops::ConvArgs;
-
-constexpr ElementType kIds[] = {kInt32, kInt64};
-constexpr ElementType kFloats[] = {kFloat32, kFloat16, kBfloat16};
-
-constexpr Operator kOperators[] = {
-    {"NGramHashMapping", "TTTttti", "Tt", kIds,
-     make<ops::ngram_hash_mapping, Hash, &Hash::input_ids, &Hash::multipliers, &Hash::vocab_sizes,
-          &Hash::past_ids, &Hash::head_offsets, &Hash::eos_token_id, &Hash::segment_ids>},
-    {"VarlenNGramHashMapping", "TTTItttiii", "Ttit", kIds,
-     make<ops::varlen_ngram_hash_mapping, Hash, &Hash::input_ids, &Hash::multipliers,
-          &Hash::vocab_sizes, &Hash::cumulative_sequence_length, &Hash::past_ids,
-          &Hash::head_offsets, &Hash::eos_token_id, &Hash::segment_ids, &Hash::past_segment_ids,
-          &Hash::capture_count>},
-    {"EngramGate", "TTTTTt", "Tt", kFloats,
-     make<ops::engram_gate, Gate, &Gate::key, &Gate::query, &Gate::value, &Gate::key_norm_scale,
-          &Gate::query_norm_scale, &Gate::conv_norm_scale>},
-    {"GatherBlockQuantized", "AATa", "T", kFloats,
-     make<ops::gather_block_quantized, Gather, &Gather::data, &Gather::indices, &Gather::scales,
-          &Gather::zero_points>},
-    {"CausalConvWithState", "TTtt", "Tt", kFloats,
-     make<ops::causal_conv_with_state, Conv, &Conv::input, &Conv::weight, &Conv::bias,
-          &Conv::past_state>},
-    {"VarlenCausalConvWithState", "TTItTi", "Ttt", kFloats,
-     make<ops::varlen_causal_conv_with_state, Conv, &Conv::input, &Conv::weight,
-          &Conv::cumulative_sequence_length, &Conv::bias, &Conv::past_state, &Conv::capture_count>},
-};
+std::vector<Operator> describe_all() {
+  using Hash = ops::HashArgs;
+  using Gate = ops::GateArgs;
+  using Gather = ops::GatherArgs;
+  using Conv = ops::ConvArgs;
+  const std::vector<ElementType> ids = {kInt32, kInt64};
+  const std::vector<ElementType> floats = {kFloat32, kFloat16, kBfloat16};
+  const Field<Hash> order{"max_ngram_size", &Hash::max_ngram_size, true};
+  const Field<Hash> heads{"n_head_per_ngram", &Hash::n_head_per_ngram, true};
+  const Field<Hash> pad{"pad_id", &Hash::pad_id, true};
+  const Field<Hash> reset{"reset_on_eos", &Hash::reset_on_eos};
+  const Field<Conv> activation{"activation", &Conv::activation};
+  const Field<Conv> dilation{"dilation", &Conv::dilation};
+  return {
+      describe<ops::ngram_hash_mapping, Hash>(
+          "NGramHashMapping", "TTTttti", "Tt", ids,
+          {{&Hash::input_ids, &Hash::multipliers, &Hash::vocab_sizes, &Hash::past_ids,
+            &Hash::head_offsets, &Hash::eos_token_id, &Hash::segment_ids},
+           {order, heads, pad, reset}}),
+      describe<ops::varlen_ngram_hash_mapping, Hash>(
+          "VarlenNGramHashMapping", "TTTItttiii", "Ttit", ids,
+          {{&Hash::input_ids, &Hash::multipliers, &Hash::vocab_sizes,
+            &Hash::cumulative_sequence_length, &Hash::past_ids, &Hash::head_offsets,
+            &Hash::eos_token_id, &Hash::segment_ids, &Hash::past_segment_ids, &Hash::capture_count},
+           {order, heads, pad, reset, {"state_update_capacity", &Hash::state_update_capacity}}}),
+      describe<ops::engram_gate, Gate>(
+          "EngramGate", "TTTTTt", "Tt", floats,
+          {{&Gate::key, &Gate::query, &Gate::value, &Gate::key_norm_scale, &Gate::query_norm_scale,
+            &Gate::conv_norm_scale},
+           {{"epsilon", &Gate::epsilon}}}),
+      describe<ops::gather_block_quantized, Gather>(
+          "GatherBlockQuantized", "QNTq", "T", floats,
+          {{&Gather::data, &Gather::indices, &Gather::scales, &Gather::zero_points},
+           {{"gather_axis", &Gather::gather_axis},
+            {"quantize_axis", &Gather::quantize_axis},
+            {"block_size", &Gather::block_size},
+            {"bits", &Gather::bits}}}),
+      describe<ops::causal_conv_with_state, Conv>(
+          "CausalConvWithState", "TTtt", "TT", floats,
+          {{&Conv::input, &Conv::weight, &Conv::bias, &Conv::past_state},
+           {activation, dilation, {"channels_last", &Conv::channels_last}}}),
+      describe<ops::varlen_causal_conv_with_state, Conv>(
+          "VarlenCausalConvWithState", "TTItTi", "TTt", floats,
+          {{&Conv::input, &Conv::weight, &Conv::cumulative_sequence_length, &Conv::bias,
+            &Conv::past_state, &Conv::capture_count},
+           {activation, dilation, {"state_update_capacity", &Conv::state_update_capacity}}}),
+  };
+}
 
 }  // namespace
 
-std::span<const Operator> operators() { return kOperators; }
+const std::vector<Operator>& operators() {
+  // Never destroyed: a session may outlive static objects.
+  static const auto* const all = new std::vector(describe_all());
+  return *all;
+}
+
+void refuse(const Operator& op, const std::string& cause) {
+  throw Error(ENGRAM_ERROR_VALUE, std::string("a node of ") + op.name + " is refused: " + cause);
+}
 
 }  // namespace engram::ort

@@ -12,7 +12,7 @@ constexpr const char* kThreadsEntry = "ep.flashengramexecutionprovider.threads";
 engram_dtype dtype_of(ElementType type) {
   switch (type) {
     case kFloat32: return ENGRAM_FLOAT32;
-    case 2: return ENGRAM_UINT8;
+    case kUint8: return ENGRAM_UINT8;
     case kInt32: return ENGRAM_INT32;
     case kInt64: return ENGRAM_INT64;
     case kFloat16: return ENGRAM_FLOAT16;
@@ -53,7 +53,12 @@ void read_attribute(const KernelInfo* node, const char* name, int64_t& value) {
 
 void read_attribute(const KernelInfo* node, const char* name, bool& value) {
   int64_t number = 0;
-  if (succeeded(KernelInfoGetAttribute_int64(node, name, &number))) value = number != 0;
+  if (!succeeded(KernelInfoGetAttribute_int64(node, name, &number))) return;
+  if (number != 0 && number != 1) {
+    throw Error(ENGRAM_ERROR_VALUE,
+                std::string(name) + ": it is " + std::to_string(number) + ", but must be 0 or 1");
+  }
+  value = number == 1;
 }
 
 void read_attribute(const KernelInfo* node, const char* name, float& value) {
@@ -68,9 +73,9 @@ void read_attribute(const KernelInfo* node, const char* name, std::string& value
   value.pop_back();
 }
 
-int64_t required_attribute(const KernelInfo* node, const char* name) {
+void expect_attribute(const KernelInfo* node, const char* name) {
   int64_t value = 0;
-  if (succeeded(KernelInfoGetAttribute_int64(node, name, &value))) return value;
+  if (succeeded(KernelInfoGetAttribute_int64(node, name, &value))) return;
   throw Error(ENGRAM_ERROR_VALUE, std::string(name) + ": this integer attribute is required");
 }
 

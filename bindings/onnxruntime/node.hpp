@@ -14,7 +14,8 @@ void read_attribute(const KernelInfo* node, const char* name, bool& value);
 void read_attribute(const KernelInfo* node, const char* name, float& value);
 void read_attribute(const KernelInfo* node, const char* name, std::string& value);
 
-int64_t required_attribute(const KernelInfo* node, const char* name);
+/// Throws if the node lacks this integer.
+void expect_attribute(const KernelInfo* node, const char* name);
 
 /// The plug-in's count of CPU threads in a session's configuration, which this frees; 0 if none.
 int32_t threads_in(KeyValuePairs* configuration);

@@ -1,16 +1,45 @@
-// The plug-in as an execution provider for the CPU. It claims the six operators' nodes and no
-// others. Unlike custom operators it keeps ONNX Runtime's schemas with their shape inference, and
-// a profile shows its name on each node that it ran.
-#include <vector>
+#include "provider.hpp"
 
-#include "kernel.hpp"
+#include <set>
+
 #include "node.hpp"
 
 namespace engram::ort {
 namespace {
 
-struct Provider : Ep {
-  int32_t threads;
+Status* our_kernels(Ep* self, const KernelRegistry** result);
+
+class Provider final : public Inspector {
+ public:
+  Provider(int32_t threads, const Logger* logger)
+      : Inspector(kProviderName), threads_(threads), logger_(logger) {
+    kernel_registry = our_kernels;
+  }
+
+  int32_t threads() const { return threads_; }
+
+ private:
+  void inspect(const Graph* /*graph*/, const Node* node, const Operator& op,
+               GraphSupport* support) override {
+    // No kernel is found for a later version of the operator.
+    const bool has_kernel =
+        get<const KernelDef*>(EpGraphSupportInfo_LookUpKernel, support, node) != nullptr;
+    const std::string cause = has_kernel ? unknown_part(node, op) : "it is of a later version";
+    if (cause.empty()) {
+      check(EpGraphSupportInfo_AddSingleNode(support, node));
+    } else {
+      warn_once(std::string("A node of ") + op.name + " is left to ONNX Runtime: " + cause);
+    }
+  }
+
+  void warn_once(const std::string& message) {
+    if (!warnings_.insert(message).second) return;
+    check(Logger_LogMessage(logger_, kWarning, message.c_str(), "FlashEngram", 0, kProviderName));
+  }
+
+  int32_t threads_;
+  const Logger* logger_;
+  std::set<std::string> warnings_;
 };
 
 struct ProviderKernel : KernelImpl {
@@ -26,7 +55,7 @@ Status* create_kernel(void* op, const KernelInfo* node, KernelImpl** result) {
       .release = [](KernelImpl* self) { delete static_cast<ProviderKernel*>(self); }};
   return guarded([&] {
     const int32_t threads =
-        static_cast<const Provider*>(get<const Ep*>(KernelInfo_GetEp, node))->threads;
+        static_cast<const Provider*>(get<const Ep*>(KernelInfo_GetEp, node))->threads();
     *result =
         new ProviderKernel{kCallbacks, static_cast<const Operator*>(op)->new_kernel(node, threads)};
   });
@@ -40,7 +69,7 @@ const KernelRegistry* new_registry() {
         own(get<KernelDefBuilder*>(CreateKernelDefBuilder), ReleaseKernelDefBuilder);
     check(KernelDefBuilder_SetOperatorType(builder.get(), op.name));
     check(KernelDefBuilder_SetDomain(builder.get(), kDomain));
-    check(KernelDefBuilder_SetSinceVersion(builder.get(), 1, 1));
+    check(KernelDefBuilder_SetSinceVersion(builder.get(), kOpset, kOpset));
     check(KernelDefBuilder_SetExecutionProvider(builder.get(), kProviderName));
     const auto def = own(get<KernelDef*>(KernelDefBuilder_Build, builder.get()), ReleaseKernelDef);
     check(KernelRegistry_AddKernel(registry, def.get(), create_kernel, const_cast<Operator*>(&op)));
@@ -48,79 +77,18 @@ const KernelRegistry* new_registry() {
   return registry;
 }
 
-Status* kernel_registry(Ep* /*self*/, const KernelRegistry** result) {
+Status* our_kernels(Ep* /*self*/, const KernelRegistry** result) {
   return guarded([&] {
     static const KernelRegistry* const registry = new_registry();
     *result = registry;
   });
 }
 
-Status* claim_nodes(Ep* /*self*/, const Graph* graph, GraphSupport* support) {
-  return guarded([&] {
-    std::vector<const Node*> nodes(get<size_t>(Graph_GetNumNodes, graph));
-    if (!nodes.empty()) check(Graph_GetNodes(graph, nodes.data(), nodes.size()));
-    for (const Node* node : nodes) {
-      if (get<const KernelDef*>(EpGraphSupportInfo_LookUpKernel, support, node) != nullptr) {
-        check(EpGraphSupportInfo_AddSingleNode(support, node));
-      }
-    }
-  });
-}
-
-Status* supported_devices(EpFactory* self, const HardwareDevice* const* hardware, size_t count,
-                          EpDevice** devices, size_t capacity, size_t* found) {
-  *found = 0;
-  return guarded([&] {
-    for (const HardwareDevice* device : std::span(hardware, count)) {
-      if (*found > 0 || capacity == 0 || HardwareDevice_Type(device) != kCpu) continue;
-      devices[0] = get<EpDevice*>(CreateEpDevice, self, device, nullptr, nullptr);
-      *found = 1;
-    }
-  });
-}
-
-Status* create_ep(EpFactory* /*self*/, const HardwareDevice* const* /*hardware*/,
-                  const KeyValuePairs* const* /*metadata*/, size_t /*count*/,
-                  const SessionOptions* options, const Logger* /*logger*/, Ep** result) {
-  constexpr Ep kCallbacks{.name = [](const Ep*) { return kProviderName; },
-                          .claim_nodes = claim_nodes,
-                          .kernel_registry = kernel_registry};
-  return guarded([&] {
-    const int32_t threads =
-        threads_in(get<KeyValuePairs*>(GetSessionOptionsConfigEntries, options));
-    *result = new Provider{kCallbacks, threads};
-  });
-}
-
-constinit EpFactory factory{
-    .name = [](const EpFactory*) { return kProviderName; },
-    .vendor = [](const EpFactory*) { return "FlashEngram"; },
-    .supported_devices = supported_devices,
-    .create_ep = create_ep,
-    .release_ep = [](EpFactory*, Ep* ep) { delete static_cast<Provider*>(ep); },
-    .vendor_id = [](const EpFactory*) { return uint32_t{0}; },
-    .version_text = [](const EpFactory*) { return engram_version(); },
-    .create_data_transfer = [](EpFactory*, void** transfer) -> Status* {
-      *transfer = nullptr;  // all arrays are the host's
-      return nullptr;
-    },
-    .is_stream_aware = [](const EpFactory*) { return false; }};
-
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming): ONNX Runtime looks for these names
-extern "C" __attribute__((visibility("default"))) Status* CreateEpFactories(
-    const char* /*registered_name*/, const ApiBase* base, const Logger* /*logger*/,
-    EpFactory** factories, size_t capacity, size_t* count) {
-  if (Status* failure = connect(base)) return failure;
-  *count = capacity > 0 ? 1 : 0;
-  if (capacity > 0) factories[0] = &factory;
-  return nullptr;
+std::unique_ptr<Inspector> new_provider(const SessionOptions* options, const Logger* logger) {
+  return std::make_unique<Provider>(
+      threads_in(get<KeyValuePairs*>(GetSessionOptionsConfigEntries, options)), logger);
 }
-
-extern "C" __attribute__((visibility("default"))) Status* ReleaseEpFactory(EpFactory* /*self*/) {
-  return nullptr;
-}
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace engram::ort

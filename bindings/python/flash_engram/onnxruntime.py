@@ -13,6 +13,8 @@ __all__ = ["PROVIDER", "library_path", "session"]
 PROVIDER = "FlashEngramExecutionProvider"
 """The name on the nodes that ran on our CPU kernels, in a session's profile."""
 
+_CHECKER = "FlashEngramCheckExecutionProvider"
+_CHECKER_ENTRY = "flash_engram.lists_checker"
 _THREADS_ENTRY = f"ep.{PROVIDER.lower()}.threads"
 _CUSTOM_OPS_ENTRY = "flash_engram.has_custom_ops"
 _registering = threading.Lock()
@@ -30,8 +32,9 @@ def session(model: StrPath | bytes, **options: Any) -> Any:
     """An `onnxruntime.InferenceSession` in which this library runs the six operators.
 
     `model` is a path or a model's bytes, and reaches ONNX Runtime as it is. `options` are those of
-    `InferenceSession`. With "CUDAExecutionProvider" among the `providers`, our kernels run inside
-    that provider, and `sess_options` keeps them for its later sessions.
+    `InferenceSession`. With "CUDAExecutionProvider" among the `providers`, or before ONNX Runtime
+    1.31, our kernels run inside its own providers, and `sess_options` keeps them for its later
+    sessions.
     """
     import onnxruntime
 
@@ -48,10 +51,14 @@ def session(model: StrPath | bytes, **options: Any) -> Any:
     ours = providers.pop(PROVIDER, {})
     if _entry(settings, _THREADS_ENTRY) is None:
         ours = {"threads": settings.intra_op_num_threads} | ours
-    if "CUDAExecutionProvider" in providers:
+    # The provider needs ONNX Runtime's schemas. Custom operators can bring their own.
+    has_schemas = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 31)
+    if "CUDAExecutionProvider" in providers or not has_schemas:
         _add_custom_ops(settings, ours.get("threads"))
+        _register_provider(onnxruntime, _CHECKER)
+        providers[_CHECKER] = {}
     else:
-        _register_provider(onnxruntime)
+        _register_provider(onnxruntime, PROVIDER)
         # A node goes to the first provider that has a kernel for it.
         providers = {PROVIDER: ours} | providers
     # ONNX Runtime would answer a failure by trying its own kernels, with only a printed note.
@@ -76,14 +83,15 @@ def _entry(settings: Any, key: str) -> Any:
         return None
 
 
-def _register_provider(onnxruntime: Any) -> None:
+def _register_provider(onnxruntime: Any, name: str) -> None:
     with _registering:
-        if all(device.ep_name != PROVIDER for device in onnxruntime.get_ep_devices()):
-            onnxruntime.register_execution_provider_library(PROVIDER, library_path())
+        if all(device.ep_name != name for device in onnxruntime.get_ep_devices()):
+            onnxruntime.register_execution_provider_library(name, library_path())
 
 
 def _add_custom_ops(settings: Any, threads: Any) -> None:
     if _entry(settings, _CUSTOM_OPS_ENTRY) is None:  # a second registration would clash
+        settings.add_session_config_entry(_CHECKER_ENTRY, "1")
         settings.register_custom_ops_library(library_path())
         settings.add_session_config_entry(_CUSTOM_OPS_ENTRY, "1")
     if threads is not None:

@@ -33,15 +33,13 @@ needs_cuda_provider = pytest.mark.skipif(
 InvalidArgument = onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument
 
 
-def as_provider(model, options):
+def by_default(model, options):
     return session(model.SerializeToString(), sess_options=options)
 
 
 def as_custom_ops(model, options):
     options.register_custom_ops_library(library_path())
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
-    )
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
 
 
 def on_cuda(model, options):
@@ -52,7 +50,7 @@ def on_cuda(model, options):
 
 @pytest.fixture(
     params=[
-        pytest.param(as_provider, marks=needs_schemas),
+        by_default,
         as_custom_ops,
         pytest.param(on_cuda, marks=needs_cuda_provider),
     ]
@@ -177,13 +175,16 @@ def test_a_bad_value_fails_the_run_with_our_message(way):
         case.run_in(ours)
 
 
-def test_an_attribute_that_we_lack_is_refused(way):
-    case = conv_case(0).but(past_state=None, state_window=2)
-    with pytest.raises(Exception, match="state_window: it is 2, but FlashEngram takes only 0"):
-        way(case.model(), session_options())
+def test_a_release_without_the_schemas_gets_custom_operators(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "__version__", "1.30.0")
+    case = full_cases()["VarlenNGramHashMapping"]
+    case["vocab_sizes"][0] = 0
+    ours = by_default(case.model(), session_options())
+    assert PROVIDER not in ours.get_providers()
+    with pytest.raises(InvalidArgument, match="vocab_sizes: entry 0 is 0, but must be positive"):
+        case.run_in(ours)
 
 
-@needs_schemas
 @pytest.mark.parametrize(("threads", "message"), [("many", "'many' is not"), (-1, "threads: -1")])
 def test_the_providers_threads_reach_the_kernels(threads, message):
     case = gate_case(0)
@@ -192,7 +193,6 @@ def test_the_providers_threads_reach_the_kernels(threads, message):
         case.run_in(session(case.model().SerializeToString(), **options))
 
 
-@needs_schemas
 @pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.parametrize("provider", ["CPUExecutionProvider", "CUDAExecutionProvider", PROVIDER])
 @pytest.mark.parametrize(("entry", "chosen"), [(None, "-1"), ("-2", "-2")])
@@ -220,11 +220,10 @@ def test_our_kernels_run_wherever_the_list_has_our_provider():
         case.run_in(ours)
 
 
-@needs_schemas
 @pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.parametrize("provider", ["CPUExecutionProvider", "CUDAExecutionProvider"])
 def test_sessions_share_options_and_run_in_threads(provider):
-    # Only the plug-in has a CPU kernel for this operator.
+    # Before 1.32, only the plug-in has a CPU kernel for this operator.
     case, options = full_cases()[list(SCHEMAS)[-1]], session_options()
     given = {"sess_options": options, "providers": [provider], "provider_options": [{}]}
     sessions = [session(case.model().SerializeToString(), **given) for _ in range(2)]

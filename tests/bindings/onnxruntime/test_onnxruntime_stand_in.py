@@ -17,7 +17,7 @@ from flash_engram.onnxruntime import library_path
 Word = ctypes.c_size_t
 ONNX_TYPES = {"float32": 1, "uint8": 2, "int32": 6, "int64": 7}
 # Positions in OrtCustomOp.
-NAME, PROVIDER, OUTPUT_TYPE, DESTROY, CREATE, COMPUTE = 2, 3, 6, 9, 17, 18
+NAME, PROVIDER, DESTROY, CREATE, COMPUTE, FIRST_OPSET = 2, 3, 9, 17, 18, 20
 
 
 def word(address, index=0):
@@ -46,9 +46,11 @@ class StandIn:
         for position, function in self.entries().items():
             self.table[position] = self.callback(function)
         get_api = self.callback(lambda v: ctypes.addressof(self.table) * (v % 2**32 <= version))
+        self.release = ctypes.create_string_buffer(b"1.31.1")
+        get_release = self.callback(lambda: ctypes.addressof(self.release))
         # A copy, since one plug-in serves one ONNX Runtime.
         plug_in = ctypes.CDLL(shutil.copy(library_path(), folder))
-        plug_in.RegisterCustomOps(None, (Word * 2)(get_api))
+        plug_in.RegisterCustomOps(None, (Word * 2)(get_api, get_release))
 
     def callback(self, function):
         count = function.__code__.co_argcount - hasattr(function, "__self__")
@@ -81,6 +83,8 @@ class StandIn:
             193: lambda _, out: put(out, self.stream),
             194: lambda value, out: put(out, value),
             225: lambda value, out: put(out, self.values[value - 1].is_cuda, ctypes.c_int),
+            230: lambda _, out: put(out, self.inputs),
+            231: lambda _, out: put(out, len(self.values) - self.inputs),
             297: lambda _, __: None,
             300: lambda _: None,
             378: lambda value, out: put(out, self.values[value - 1].data_ptr()),
@@ -103,12 +107,11 @@ class StandIn:
 
     def run(self, provider, case, inputs, outputs):
         self.attributes, self.values, self.inputs = case.attributes, inputs + outputs, len(inputs)
-        wanted = case.op, provider, ONNX_TYPES[str(outputs[0].dtype).removeprefix("torch.")]
         (op,) = (
             op
             for op in self.ops
-            if (text(call(op, NAME, op)), text(call(op, PROVIDER, op))) == wanted[:2]
-            and call(op, OUTPUT_TYPE, op, 0) % 2**32 == wanted[2]
+            if (text(call(op, NAME, op)), text(call(op, PROVIDER, op))) == (case.op, provider)
+            and call(op, FIRST_OPSET, op) % 2**32 == 1
         )
         kernel = Word()
         assert call(op, CREATE, op, 0, 0, ctypes.addressof(kernel)) == 0, self.errors

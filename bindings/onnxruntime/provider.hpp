@@ -1,0 +1,13 @@
+// The plug-in as an execution provider for the CPU. It claims the nodes of the six operators that
+// it knows in full, and no others. A profile shows its name on each node that it ran.
+#pragma once
+
+#include "inspector.hpp"
+
+namespace engram::ort {
+
+constexpr const char* kProviderName = "FlashEngramExecutionProvider";
+
+std::unique_ptr<Inspector> new_provider(const SessionOptions* options, const Logger* logger);
+
+}  // namespace engram::ort
