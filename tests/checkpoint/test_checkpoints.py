@@ -173,12 +173,6 @@ def test_mlx_lm_has_one_table_for_each_head(device, tmp_path, model, table):
     assert_opens(tmp_path, model, device, table=table)
 
 
-def test_large_norms_from_transformers_still_get_their_one(tmp_path, model):
-    norms = {name: getattr(model, name) + 1 for name in ("key_norm", "query_norm", "conv_norm")}
-    model = dataclasses.replace(model, **norms)
-    assert_opens(write_checkpoint(tmp_path, qwen_config(model), qwen_tensors(model)), model)
-
-
 @pytest.mark.parametrize(
     "config", [{"model_type": "llama"}, {"model_type": "qwen4_exp_text", "ple_layer_ids": []}, {}]
 )

@@ -14,6 +14,8 @@ from support.formats import random_matrix
 
 import flash_engram as fe
 
+NVFP4 = np.ones((500, 8), np.uint8), np.ones((500, 1), ml_dtypes.float8_e4m3fn)
+
 
 def arguments_of(model):
     return {
@@ -84,7 +86,9 @@ def test_biases_with_any_number_of_tokens(device, rng, stored, dtype):
         assert_accurate(layer(ids, hidden), model, ids, hidden)
 
 
-@pytest.mark.parametrize("name", ["bf16", "fp8", "mxfp8", "nvfp4", "affine3-32-float16", "Q5_1"])
+@pytest.mark.parametrize(
+    "name", ["bf16", "fp8", "mxfp8", "nvfp4", "mlx-nvfp4", "affine3-32-float16", "Q5_1"]
+)
 def test_a_table_in_any_format_and_place(place, rng, name):
     model = qwen_model(row_width=32)
     if name == "Q5_1":
@@ -151,6 +155,17 @@ def test_parameters_of_a_module(model, rng):
         ({"multipliers": [1.0, 3.0, 5.0]}, TypeError, "^multipliers: "),
         ({"key_norm": np.ones(96)}, ValueError, r"^key_norm: .*\(streams, width\)"),
         ({"query_norm": np.ones((4, 23))}, ValueError, r"^query_norm .* needs \(4, 24\)"),
+        ({"query_norm": np.ones((24, 4))}, ValueError, r"^query_norm .* needs \(4, 24\)"),
+        ({"conv_norm": np.ones((24, 4))}, ValueError, r"^conv_norm .* needs \(4, 24\)"),
+        ({"bias": np.ones((24, 5))}, ValueError, r"^bias .* needs \(5, 24\)"),
+        ({"head_sizes": np.full((3, 2), 5), "row_width": 16}, ValueError, r"needs \(2, 3\)"),
+        ({"token_map": np.ones((10, 10), int)}, ValueError, r"^token_map has the shape"),
+        ({"table": fe.Quantized(*NVFP4)}, ValueError, "^table: NVFP4 codes need the whole"),
+        (
+            {"table": fe.Quantized(np.ones((500, 16), np.float32), NVFP4[1])},
+            ValueError,
+            "no scales",
+        ),
         ({"value_projection": None}, ValueError, "found 96, but this layer needs 120"),
         ({"conv": np.ones((4, 96))}, ValueError, r"^conv .* needs \(96, 1, 4\)"),
         ({"conv_norm": None}, ValueError, "^conv_norm: "),

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "base/error.hpp"
+#include "base/function_ref.hpp"
 #include "checkpoint/checkpoint.hpp"
 
 extern const char* const kFuzzedFiles;  // names, with spaces between them
@@ -57,18 +58,31 @@ void check_matrix(const StoredMatrix& matrix) {
   }
 }
 
+void unless_refused(FunctionRef<void()> read) {
+  try {
+    read();
+  } catch (const Error& error) {
+    if (error.status() != ENGRAM_ERROR_CHECKPOINT && error.status() != ENGRAM_ERROR_VALUE) throw;
+  }
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const Folder folder;
   folder.fill({reinterpret_cast<const char*>(data), size});
-  try {
+  unless_refused([] {
     const LayerDescription layer = read_checkpoint({folder.path});
     check_matrix(layer.table);
     for (const StoredMatrix& part : layer.mixer.projection) check_matrix(part);
-  } catch (const Error& error) {
-    if (error.status() != ENGRAM_ERROR_CHECKPOINT && error.status() != ENGRAM_ERROR_VALUE) throw;
+  });
+  unless_refused([] { read_hash({folder.path}); });
+  unless_refused([] { check_matrix(read_table({folder.path}).matrix); });
+  // The seeds' tables. Most inputs have one of these names, so the others reach the suggestions.
+  for (const char* name : {"model.layers.1.ple.ple_embedding.ngram_embedding", "table",
+                           "per_layer_token_embd.weight"}) {
+    unless_refused([&] { check_matrix(read_table({.path = folder.path, .tensor = name}).matrix); });
   }
   return 0;
 }

@@ -67,9 +67,9 @@ def gguf_blocks(name, shape, rng, spread=1.0):
     return blocks.reshape(shape[0], -1), decode(blocks).reshape(shape)
 
 
-def write_gguf(path, model, blocks=None, architecture="qwen4exp", more=None, **options):
+def write_gguf(path, model, blocks=None, architecture="qwen4exp", more=None, keys=None, **options):
     """`blocks` maps "table", "key" or "value" to a type's name and its bytes; the rest is F32.
-    `more` has tensors to follow the layer's."""
+    `more` has tensors to follow the layer's, and `keys` more integers of the architecture."""
     import gguf
 
     writer = gguf.GGUFWriter(path, architecture, **options)
@@ -81,6 +81,7 @@ def write_gguf(path, model, blocks=None, architecture="qwen4exp", more=None, **o
         "ple.heads_per_ngram": model.heads // (model.order - 1),
         "ple.conv_kernel": model.conv.shape[1],
         "ple.eos_token_id": model.eos,
+        **(keys or {}),
     }.items():
         writer.add_uint32(f"{architecture}.{key}", value)
     writer.add_array(f"{architecture}.ple.layers", [1])

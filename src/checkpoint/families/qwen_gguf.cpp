@@ -11,12 +11,25 @@ namespace {
 constexpr const char* kTable = "per_layer_token_embd";
 constexpr const char* kKeyPrefix = "qwen4exp.";
 
+constexpr const char* kOwnEncoding = "the table has an encoding of ds4's own";
 constexpr Setting kSettings[] = {
-    {"ple.layers"},           {"ple.ngram_size"},
-    {"ple.heads_per_ngram"},  {"ple.conv_kernel"},
-    {"ple.eos_token_id"},     {"ple.layer_multipliers"},
-    {"ple.head_vocab_sizes"}, {"ple.head_offsets"},
-    {"ple.image_token_id"}};  // the id that a caller passes for an image's positions
+    {"ple.layers"},
+    {"ple.ngram_size"},
+    {"ple.heads_per_ngram"},
+    {"ple.conv_kernel"},
+    {"ple.eos_token_id"},
+    {"ple.layer_multipliers"},
+    {"ple.head_vocab_sizes"},
+    {"ple.head_offsets"},
+    {"ple.image_token_id"},  // the id that a caller passes for an image's positions
+    // ds4 also notes the table's shape, and what the stored constants were derived from.
+    {"ple.row_count"},
+    {"ple.row_dimension"},
+    {"ple.seed"},
+    {"ple.vocab_base"},
+    {"ple.vocab_divisor"},
+    {"ple.ngram_encoding", kTablePart, kOwnEncoding},
+    {"ple.ngram_global_scale", kTablePart, kOwnEncoding}};
 
 Json key(const Container& container, const std::string& name) {
   return container.config[kKeyPrefix + name];
