@@ -31,13 +31,9 @@ constexpr int64_t kSumsStride = kBlock + 16;
 /// Holds any kernel's piece in the type of its inputs.
 constexpr int64_t kPieceBufferBytes = 32 << 10;
 
-/// The kernels decode e4m3 by moving bits. That needs scales in this range, and no NaN codes.
-constexpr float kSmallestTileScale = 0x1p-100F;
-constexpr float kLargestTileScale = 0x1p100F;
-
 struct BlockProduct {
   const uint8_t* weights;  // [panels, steps] of tiles
-  const float* scales;     // for e4m3: a power of two for each tile
+  const float* scales;     // for e4m3: one for each tile; see Fp8Support::exponent_scales
   DType weight_type;
   int64_t steps;
   int64_t panels;      // up to kBlockPanels

@@ -9,7 +9,6 @@ namespace engram::cpu {
 
 struct WeightChoice {
   DType type;
-  bool as_stored;  // the checkpoint's codes are kept
 };
 
 /// A projection is kept no wider than the layer's type, and narrower where that loses nothing or
@@ -30,7 +29,7 @@ class PackedWeights {
  private:
   class Packer;
 
-  WeightChoice choice_;
+  DType type_;
   int64_t steps_;
   Buffer tiles_;
   std::vector<float> scales_;

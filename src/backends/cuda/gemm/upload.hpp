@@ -11,8 +11,7 @@ struct Uploaded {
   float tensor_scale = 0;  // if the caller chose FP8, and all scales are this one
 };
 
-/// FP8 weights stay FP8 where their shape and scales allow, and others become FP8 if the caller
-/// chose that. All else is rounded to the layer's dtype.
+/// As FP8 where description/projection_weights.hpp says so, and else in the layer's dtype.
 Uploaded upload_weights(Device& device, const MixerSetup& setup);
 
 }  // namespace engram::cuda

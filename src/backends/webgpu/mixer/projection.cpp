@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <numeric>
 
 #include "backends/webgpu/mixer/weights.hpp"
 #include "base/threads.hpp"
+#include "description/projection_weights.hpp"
 
 namespace engram::webgpu {
 namespace {
@@ -10,90 +10,52 @@ namespace {
 constexpr int64_t kMaxPartBytes = 256 << 20;  // bounds the host's copy while it is packed
 constexpr int64_t kFewTokens = 32;
 constexpr int64_t kTile = 128;  // as in project_tiles.wgsl
-constexpr int64_t kQuantizedGroup = 32;
 
-/// The inputs that share a scale if every part has FP8 codes that can be kept as they are; or 0.
-int64_t stored_fp8_group(const MixerDescription& description) {
-  int64_t group = 0;
-  for (const StoredMatrix& part : description.projection) {
-    const RowFormat& format = part.format;
-    if (format.encoding == Encoding::kFp8) {
-      group = std::gcd(group, 4 * quads_of(format.width));
-    } else if (format.encoding == Encoding::kFp8Blocks) {
-      group = std::gcd(group, format.group);
-    } else {
-      return 0;
-    }
-  }
-  return group % 16 == 0 ? group : 0;  // with shorter groups, the scales would outweigh the codes
-}
+/// The shaders take a scale for each output and quad of inputs. With fewer than 16 inputs to a
+/// scale, the scales would outweigh the codes.
+constexpr Fp8Support kFp8Support{.tile_rows = 1, .tile_columns = 16};
 
 /// Weights that are stored in 16 bits stay so: widening them would only double the reads.
-DType plain_type(const MixerSetup& setup) {
-  const auto all_are = [&](Encoding encoding) {
-    return std::ranges::all_of(setup.description.projection, [&](const StoredMatrix& part) {
-      return part.format.encoding == encoding && part.format.scale == 1.0F;
-    });
-  };
-  if (all_are(Encoding::kBf16)) return DType::kBf16;
-  return all_are(Encoding::kF16) ? DType::kF16 : setup.constants.dtype;
+DType weight_type(const MixerSetup& setup) {
+  if (keeps_fp8(setup.description, setup.fp8_projection, kFp8Support)) return DType::kE4M3;
+  const DType half = stored_half_type(setup.description);
+  return half != DType::kNone ? half : setup.constants.dtype;
 }
 
 /// Packs one output's row at a time into its lane of the blocks.
 struct Packer {
-  const MixerDescription& description;
+  const ProjectionWeights& weights;
+  const LayerShape& shape;
   DType stored;
-  bool keeps_codes;
   int64_t group;  // inputs that share a scale
 
-  int64_t inputs() const { return description.shape.embed_width(); }
+  int64_t inputs() const { return shape.embed_width(); }
   int64_t groups() const { return stored == DType::kE4M3 ? ceil_div(inputs(), group) : 0; }
   int64_t code_bytes() const { return bytes_of(stored, 16 * quads_of(inputs())); }
 
   /// `codes` and `scales` are those of the quad of outputs; `row` is scratch.
   void pack(int64_t quad, int lane, uint8_t* codes, float* scales, std::vector<float>& row) const {
-    const int64_t width = description.shape.width;
-    const int64_t d = quad % quads_of(width) * 4 + lane;
-    if (d >= width) return;
-    int64_t output = quad / quads_of(width) * width + d;
-    const StoredMatrix* part = description.projection.data();
-    for (; output >= part->rows; ++part) output -= part->rows;
-
-    if (keeps_codes)
-      return copy_codes(part->format, part->row(output), codes + lane, scales + lane);
-    if (stored == DType::kE4M3) {
-      decode_rows(*part, output, 1, DType::kF32, row.data());
-      return quantize(row, codes + lane, scales + lane);
+    const int64_t d = quad % quads_of(shape.width) * 4 + lane;
+    if (d >= shape.width) return;
+    const int64_t output = quad / quads_of(shape.width) * shape.width + d;
+    if (stored != DType::kE4M3) {
+      weights.read_values(output, stored, row.data());
+      return with_activation(stored,
+                             [&]<class T>(T) { interleave<T>(row, inputs(), lane, codes); });
     }
-    decode_rows(*part, output, 1, stored, row.data());
-    with_activation(stored, [&]<class T>(T) {
-      const auto* from = reinterpret_cast<const uint8_t*>(row.data());
-      for (int64_t i = 0, count = inputs(); i < count; ++i) {
-        memcpy(codes + (4 * i + lane) * sizeof(T), from + i * sizeof(T), sizeof(T));
-      }
-    });
+    weights.read_codes(output, reinterpret_cast<uint8_t*>(row.data()));
+    interleave<E4M3>(row, inputs(), lane, codes);
+    weights.read_scales(output, group, row.data());
+    interleave<float>(row, groups(), lane, scales);
   }
 
-  void copy_codes(const RowFormat& format, const RowBytes& row, uint8_t* codes,
-                  float* scales) const {
-    for (int64_t i = 0, count = inputs(); i < count; ++i) codes[4 * i] = row.plane[kCodes][i];
-    for (int64_t g = 0; g < groups(); ++g) {
-      const bool has_scales = format.encoding == Encoding::kFp8Blocks;
-      scales[4 * g] =
-          format.scale * (has_scales ? group_entry(format, row, kScales, g * group) : 1);
+  /// Copies the first `count` elements of the scratch to every fourth place.
+  template <class T>
+  static void interleave(const std::vector<float>& row, int64_t count, int lane, void* to) {
+    const auto* from = reinterpret_cast<const uint8_t*>(row.data());
+    for (int64_t i = 0; i < count; ++i) {
+      memcpy(static_cast<T*>(to) + 4 * i + lane, from + i * sizeof(T), sizeof(T));
     }
-  }
-
-  void quantize(const std::vector<float>& row, uint8_t* codes, float* scales) const {
-    for_each_window(inputs(), group, [&](Window w) {
-      float largest = std::numeric_limits<float>::min() * 448;
-      for (int64_t i = w.first; i < w.first + w.count; ++i)
-        largest = std::max(largest, fabsf(row[i]));
-      const float scale = scales[w.first / group * 4] = largest / 448;
-      for (int64_t i = w.first; i < w.first + w.count; ++i) {
-        codes[4 * i] = from_float<E4M3>(row[i] / scale).bits;
-      }
-    });
   }
 };
 
@@ -120,10 +82,11 @@ Projection::Projection(Device& device, Memory& memory, const MixerSetup& setup)
     : dtype_(setup.constants.dtype),
       inputs_(setup.constants.shape.embed_width()),
       all_quads_((setup.constants.shape.streams + 1) * quads_of(setup.constants.shape.width)) {
-  const int64_t kept_group = stored_fp8_group(setup.description);
-  stored_ = kept_group > 0 || setup.fp8_projection ? DType::kE4M3 : plain_type(setup);
-  const Packer packer{setup.description, stored_, kept_group > 0,
-                      kept_group > 0 ? kept_group : kQuantizedGroup};
+  stored_ = weight_type(setup);
+  const ProjectionWeights weights(setup.description, setup.fp8_projection, setup.threads);
+  const int64_t columns = scale_columns(setup.description, setup.fp8_projection);
+  const Packer packer{weights, setup.constants.shape, stored_,
+                      columns > 0 ? columns : 4 * quads_of(inputs_)};
   group_quads_ = packer.group / 4;
 
   const int64_t quad_bytes = packer.code_bytes() + 16 * packer.groups();

@@ -1,0 +1,15 @@
+// Loops over e4m3 codes that quantize stored FP8 anew, several times as fast as through float32.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace engram {
+
+/// Of the codes' values. NaN if one is.
+float largest_fp8_magnitude(std::span<const uint8_t> codes);
+
+/// Writes the code that is nearest to each code's value times `factor`, as from_float() rounds.
+void rescale_fp8(std::span<const uint8_t> codes, float factor, uint8_t* out);
+
+}  // namespace engram
