@@ -20,7 +20,6 @@ constexpr int kStages = 4;
 constexpr int kInFlight = 2;
 constexpr int kProducerRegisters = 32;
 constexpr int kConsumerRegisters = 112;
-constexpr int kGroupBlocks = 8;  // along the tokens; their rows stay in L2 while the weights pass
 
 struct Args {
   Operands operands;
@@ -138,8 +137,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     sm90_fp8_weight_gemm_kernel(const __grid_constant__ Args args) {
   extern __shared__ __align__(1024) uint8_t memory[];
   // 1. Prologue: find the block's tile, and initialize the mbarriers.
-  const int32_t first_token = (blockIdx.z * gridDim.x + blockIdx.x) * kTiles * kWgmmaN;
-  if (first_token >= args.tokens) return pdl_wait();
+  const int32_t first_token = blockIdx.x * kTiles * kWgmmaN;
   const int32_t first_output = blockIdx.y * kBlockOutputs;
   const BlockPipelines pipelines(args.operands, memory, kConsumerWarps);
 
@@ -168,9 +166,8 @@ void run(const WeightMatrix& weights, const ProjectionInput& input, void* out,
                      std::min<int64_t>(input.tokens, kTokens), kStages);
   const Args args{
       {.weights = a, .activations = b, .in_flight = kInFlight}, weights, out, input.tokens};
-  const int64_t across = ceil_div(input.tokens, kTokens);
-  const int64_t groups = ceil_div(across, kGroupBlocks);
-  const dim3 blocks(ceil_div(across, groups), weights.outputs / kBlockOutputs, groups);
+  // Tokens vary fastest, so the blocks that read the same weights run together and share L2.
+  const dim3 blocks(ceil_div(input.tokens, kTokens), weights.outputs / kBlockOutputs);
   launch(sm90_fp8_weight_gemm_kernel<T, kTiles>, {blocks, kThreads, args.operands.shared_bytes()},
          stream, args);
 }
