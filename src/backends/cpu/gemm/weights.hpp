@@ -1,12 +1,14 @@
+// Packing of B, the weights, which is done once when a mixer is loaded.
 #pragma once
 
 #include <vector>
 
-#include "backends/cpu/gemm/product.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 #include "backends/interface/backend.hpp"
 
 namespace engram::cpu {
 
+/// The type in which B is packed.
 struct WeightChoice {
   DType type;
 };
@@ -15,7 +17,7 @@ struct WeightChoice {
 /// the caller has asked for it.
 WeightChoice choose_weights(const MixerSetup& setup);
 
-/// The projection's one copy, in the layout of product.hpp. Each stream's key and the value are
+/// The projection's one copy, in the layout of gemm.hpp. Each stream's key and the value are
 /// filled up with zeros to whole blocks, so that a block belongs to one of them.
 class PackedWeights {
  public:
@@ -23,7 +25,7 @@ class PackedWeights {
 
   int64_t steps() const { return steps_; }
 
-  /// Has the fields that describe the weights.
+  /// A macro-kernel's arguments, with those of B filled in.
   BlockProduct product_of(int64_t first_panel, int64_t panels) const;
 
  private:

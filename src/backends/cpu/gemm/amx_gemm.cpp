@@ -1,8 +1,8 @@
-// The product in AMX's tiles of bfloat16.
+// The GEMM on AMX: a micro-kernel of 32 tokens by 32 outputs, in tile registers of bfloat16.
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#include "backends/cpu/gemm/pieces_bf16.hpp"
+#include "backends/cpu/gemm/bf16_macro_kernel.hpp"
 
 #define ENGRAM_AMX __attribute__((target("avx512f,avx512bw,avx512bf16,amx-tile,amx-bf16")))
 
@@ -12,16 +12,16 @@ namespace {
 constexpr int64_t kTileBytes = 2 * kTileElements;
 constexpr int64_t kPairBytes = 4 * kPanel;
 constexpr int64_t kTileRows = 16;
-constexpr int64_t kGroup = 2 * kTileRows;
+constexpr int64_t kMr = 2 * kTileRows;
 
-// A piece is two thirds of the first-level cache; the inputs and the sums pass through the rest.
-constexpr int64_t kChunkSteps = 16;
-static_assert(kChunkSteps * kTileBytes <= kPieceBufferBytes);
+// A micro-panel of B is two thirds of L1; A and C pass through the rest.
+constexpr int64_t kKcSteps = 16;
+static_assert(kKcSteps * kTileBytes <= kPieceBufferBytes);
 
-/// Long chunks save loads and stores of the sums. But so long a piece of e4m3 does not fit into the
-/// cache together with its widened form, and with few tokens that costs more.
-int64_t chunk_steps(const BlockProduct& p) {
-  return p.weight_type == DType::kE4M3 && p.tokens <= 4 * kGroup ? kChunkSteps / 2 : kChunkSteps;
+/// A large KC saves loads and stores of C. But so long a micro-panel of e4m3 does not fit into L1
+/// together with its widened form, and with few tokens that costs more.
+int64_t kc_steps(const BlockProduct& p) {
+  return p.weight_type == DType::kE4M3 && p.tokens <= 4 * kMr ? kKcSteps / 2 : kKcSteps;
 }
 
 /// Eight registers of 16 rows of 64 bytes, as LDTILECFG reads it.
@@ -32,15 +32,15 @@ struct alignas(64) TileConfig {
   uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
 };
 
-/// Registers 0 to 3 hold sums, 4 and 5 inputs, 6 and 7 weights. The inputs are loaded with the
-/// streaming hint, so that they do not push the piece out of the first-level cache.
+/// Tile registers 0 to 3 are the accumulators, 4 and 5 hold A, 6 and 7 B. A is loaded with the
+/// streaming hint, so that it does not evict B's micro-panel from L1.
 template <bool kBothHalves>
-ENGRAM_AMX void multiply_group(const Piece& piece, const Bf16* inputs, float* sums,
-                               Lookahead& lookahead) {
+ENGRAM_AMX void micro_kernel(const MicroPanel& b, const Bf16* inputs, float* sums,
+                             Prefetcher& prefetcher) {
   constexpr int64_t kSumsBytes = kSumsStride * sizeof(float);
   float* lower_sums = sums + kTileRows * kSumsStride;
   asm volatile("" ::: "memory");  // GCC's tile loads do not tell it that they read memory
-  if (piece.accumulate) {
+  if (b.accumulate) {
     _tile_loadd(0, sums, kSumsBytes);
     _tile_loadd(1, sums + 16, kSumsBytes);
     if (kBothHalves) _tile_loadd(2, lower_sums, kSumsBytes);
@@ -51,8 +51,8 @@ ENGRAM_AMX void multiply_group(const Piece& piece, const Bf16* inputs, float* su
     _tile_zero(2);
     _tile_zero(3);
   }
-  const uint8_t* weights = piece.weights;
-  for (int64_t step = 0; step < piece.steps; ++step) {
+  const uint8_t* weights = b.weights;
+  for (int64_t step = 0; step < b.steps; ++step) {
     _tile_stream_loadd(4, inputs, 64);
     _tile_loadd(6, weights, kPairBytes);
     _tile_dpbf16ps(0, 4, 6);
@@ -63,8 +63,8 @@ ENGRAM_AMX void multiply_group(const Piece& piece, const Bf16* inputs, float* su
       _tile_dpbf16ps(2, 5, 6);
       _tile_dpbf16ps(3, 5, 7);
     }
-    lookahead.turn();
-    inputs += kGroup * kStep;
+    prefetcher.turn();
+    inputs += kMr * kStep;
     weights += kTileBytes;
   }
   _tile_stored(0, sums, kSumsBytes);
@@ -73,25 +73,25 @@ ENGRAM_AMX void multiply_group(const Piece& piece, const Bf16* inputs, float* su
   if (kBothHalves) _tile_stored(3, lower_sums + 16, kSumsBytes);
 }
 
-ENGRAM_AMX void multiply(const BlockProduct& p) {
+ENGRAM_AMX void macro_kernel(const BlockProduct& p) {
   // An instruction's time grows with its rows, so a few tokens get no more than they fill.
   TileConfig config;
   const auto rows = static_cast<uint8_t>(std::min(p.tokens, kTileRows));
   config.rows[0] = config.rows[1] = config.rows[4] = rows;
   asm volatile("" : : "r"(&config) : "memory");  // GCC takes LDTILECFG to read 8 bytes only
   _tile_loadconfig(&config);
-  const auto group = [](const Piece& piece, const Bf16* inputs, float* sums, int64_t tokens,
-                        Lookahead& lookahead) {
-    if (tokens <= kTileRows) return multiply_group<false>(piece, inputs, sums, lookahead);
-    multiply_group<true>(piece, inputs, sums, lookahead);
+  const auto group = [](const MicroPanel& b, const Bf16* inputs, float* sums, int64_t tokens,
+                        Prefetcher& prefetcher) {
+    if (tokens <= kTileRows) return micro_kernel<false>(b, inputs, sums, prefetcher);
+    micro_kernel<true>(b, inputs, sums, prefetcher);
   };
-  for_each_bf16_group<kGroup>(p, chunk_steps(p), group);
+  bf16_macro_kernel<kMr>(p, kc_steps(p), group);
   _tile_release();
 }
 
 }  // namespace
 
-ProductKernel amx_product() { return {DType::kBf16, kGroup, &multiply}; }
+ProductKernel amx_product() { return {DType::kBf16, kMr, &macro_kernel}; }
 
 }  // namespace engram::cpu
 #endif

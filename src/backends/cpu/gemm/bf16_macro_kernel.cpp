@@ -1,5 +1,5 @@
 #ifdef __x86_64__
-#include "backends/cpu/gemm/pieces_bf16.hpp"
+#include "backends/cpu/gemm/bf16_macro_kernel.hpp"
 
 #include <immintrin.h>
 
@@ -33,13 +33,13 @@ ENGRAM_AVX512_BF16 __attribute__((cold, noinline)) void mend_subnormals(const ui
 // A normal code differs from its bfloat16 only in its place and in the exponent's bias. The others
 // are 30,000 times smaller than the largest that a tile's scale allows, and so rare: mending them
 // behind a branch saves a third of the work on all the rest.
-ENGRAM_AVX512_BF16 void widen_to_bf16(Piece& piece, void* buffer, Lookahead& lookahead) {
+ENGRAM_AVX512_BF16 void widen_to_bf16(MicroPanel& b, void* buffer, Prefetcher& prefetcher) {
   const __m512i sign_and_magnitude = _mm512_set1_epi16(static_cast<int16_t>(0x8000 | 0x7F << 4));
-  const uint8_t* line = piece.weights;
+  const uint8_t* line = b.weights;
   auto* to = static_cast<__m512i*>(buffer);
-  for (int64_t step = 0; step < piece.steps; ++step) {
-    lookahead.turn();
-    const float scale = piece.scales[step];
+  for (int64_t step = 0; step < b.steps; ++step) {
+    prefetcher.turn();
+    const float scale = b.scales[step];
     const __m512i rebias =
         _mm512_set1_epi16(static_cast<int16_t>((bit_cast<uint32_t>(scale) >> 16) - (7 << 7)));
 #pragma GCC unroll 4
@@ -53,7 +53,7 @@ ENGRAM_AVX512_BF16 void widen_to_bf16(Piece& piece, void* buffer, Lookahead& loo
       }
     }
   }
-  piece.weights = static_cast<const uint8_t*>(buffer);
+  b.weights = static_cast<const uint8_t*>(buffer);
 }
 
 }  // namespace engram::cpu
