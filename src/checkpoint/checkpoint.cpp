@@ -6,6 +6,7 @@
 #include "checkpoint/families/registry.hpp"
 #include "checkpoint/matrix.hpp"
 #include "checkpoint/token_map.hpp"
+#include "formats/read_plane.hpp"
 
 namespace engram {
 namespace {
@@ -135,6 +136,7 @@ LayerDescription read_checkpoint(const CheckpointSource& source, const StoredMat
   make_norms_whole(d.mixer, mark != nullptr ? mark(container, d.layer) : whole_by_format(),
                    source.zero_centered_norms, container.path);
   reader.map_tokens(d.hash, source);
+  for (StoredMatrix& part : d.mixer.projection) part = in_memory(part);
   return d;
 }
 

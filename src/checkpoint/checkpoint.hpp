@@ -25,7 +25,7 @@ struct TableDescription {
   StoredMatrix matrix;
 };
 
-// Each of the three reads headers and small weights only. The result is valid, and keeps its files
+// None of the three reads a table's rows. The result is valid, and keeps only the table's files
 // open. Only read_table takes `source.tensor`.
 
 /// A given `table` takes the place of the checkpoint's own, which need not be there. Only its

@@ -23,13 +23,16 @@ std::string_view non_finite_word(std::string_view text) {
   return {};
 }
 
+void expect_within_limit(int64_t bytes, const std::string& source) {
+  if (bytes <= limits::kHeaderBytes) return;
+  bad_checkpoint("{}: {} bytes of JSON are more than the limit of {}", source, bytes,
+                 limits::kHeaderBytes);
+}
+
 /// Refuses what is past the limits before the parser spends memory on it. Python's words become
 /// strings, so that they are an error only where a number is read.
 std::string strict_text(std::string_view text, const std::string& source) {
-  if (std::ssize(text) > limits::kHeaderBytes) {
-    bad_checkpoint("{}: {} bytes of JSON are more than the limit of {}", source, text.size(),
-                   limits::kHeaderBytes);
-  }
+  expect_within_limit(std::ssize(text), source);
   int64_t depth = 0;
   int64_t values = 0;
   std::string strict;
@@ -83,9 +86,9 @@ Json Json::parse(std::string_view text, std::string source) {
   return json;
 }
 
-Json Json::parse(const File& file) {
-  const auto* text = reinterpret_cast<const char*>(file.mapping());
-  return parse({text, static_cast<size_t>(file.size())}, file.path());
+Json Json::parse(const File& file, int64_t offset, int64_t bytes) {
+  expect_within_limit(bytes, file.path());
+  return parse(file.read_text(offset, bytes), file.path());
 }
 
 Json::operator bool() const { return value_ != nullptr && !value_->is_null(); }

@@ -21,7 +21,8 @@ class Json {
 
   /// `source` names the document in messages.
   static Json parse(std::string_view text, std::string source);
-  static Json parse(const File& file);
+  static Json parse(const File& file) { return parse(file, 0, file.size()); }
+  static Json parse(const File& file, int64_t offset, int64_t bytes);
 
   explicit operator bool() const;
   bool is_list() const;

@@ -8,6 +8,7 @@ namespace engram::limits {
 
 constexpr int64_t kHeaderBytes = 100'000'000;  // also of a JSON file; safetensors' own limit
 constexpr int64_t kValues = 8'000'000;         // in a JSON text or a GGUF list
+constexpr int64_t kTextBytes = 65536;  // of an ONNX name; a longer GGUF or ONNX value is cut
 constexpr int kNesting = 64;
 constexpr int64_t kKeys = 65536;             // of a GGUF file
 constexpr int64_t kGraphFields = 1'000'000;  // an ONNX graph's nodes, inputs and attributes

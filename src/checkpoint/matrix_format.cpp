@@ -176,9 +176,11 @@ StoredMatrix block_matrix_of(const MatrixParts& parts, int32_t width) {
         codes.where(), type.name);
   }
   const StoredTensor decoded = allocate_tensor(codes.name, DType::kF32, codes.shape);
-  const int64_t blocks = parts.shapes_only ? 0 : codes.shape.elements() / type.block;
+  if (parts.shapes_only) return one_shard(decoded, format);
+  const auto bytes = codes.read();
+  const int64_t blocks = codes.shape.elements() / type.block;
   for (int64_t b = 0; b < blocks; ++b) {
-    type.decode(codes.data() + b * type.block_bytes,
+    type.decode(bytes.get() + b * type.block_bytes,
                 decoded.extent.data.as<float>() + b * type.block);
   }
   return one_shard(decoded, format);

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/limits.hpp"
+#include "formats/read_plane.hpp"
 
 namespace engram {
 namespace {
@@ -24,6 +25,13 @@ std::string StoredTensor::where() const {
   return extent.file ? fmt::format("{}: {:.200}", extent.file->path(), name) : name;
 }
 
+std::shared_ptr<const uint8_t[]> StoredTensor::read() const {
+  const Extent bytes =
+      in_memory(extent, blocks != nullptr ? shape.elements() / blocks->block * blocks->block_bytes
+                                          : bytes_of(dtype, shape.elements()));
+  return {bytes.owner, bytes.data.as<const uint8_t>()};
+}
+
 Shape checked_shape(std::span<const int64_t> sizes, const std::string& where) {
   if (std::ssize(sizes) > limits::kRank) {
     bad_checkpoint("{} has {} axes, more than the limit of {}", where, sizes.size(), limits::kRank);
@@ -41,7 +49,7 @@ Shape checked_shape(std::span<const int64_t> sizes, const std::string& where) {
 
 void place_in_file(StoredTensor& tensor, const std::shared_ptr<const File>& file, int64_t offset,
                    int64_t bytes) {
-  tensor.extent = {{const_cast<uint8_t*>(file->mapping()), offset}, file, nullptr};
+  tensor.extent = {{nullptr, offset}, file, nullptr};
   if (offset < 0 || bytes < 0 || offset > file->size() || bytes > file->size() - offset) {
     bad_checkpoint(
         "{} has {} bytes from byte {}, but the file ends at {}: it is cut short or damaged",
@@ -80,11 +88,11 @@ StoredTensor allocate_tensor(const std::string& name, DType dtype, const Shape& 
 std::vector<float> read_floats(const StoredTensor& tensor, int64_t count) {
   if (tensor.dtype != DType::kF64) expect_float(tensor);
   expect_count(tensor, count);
+  const auto bytes = tensor.read();
   std::vector<float> values(count);
   for (int64_t i = 0; i < count; ++i) {
-    values[i] = tensor.dtype == DType::kF64
-                    ? static_cast<float>(load<double>(tensor.data() + 8 * i))
-                    : load_float(tensor.dtype, tensor.data(), i);
+    values[i] = tensor.dtype == DType::kF64 ? static_cast<float>(load<double>(bytes.get() + 8 * i))
+                                            : load_float(tensor.dtype, bytes.get(), i);
   }
   return values;
 }
@@ -95,10 +103,10 @@ std::vector<int64_t> read_integers(const StoredTensor& tensor, int64_t count) {
     bad_checkpoint("{} has the type {}, but must be int64 or int32", tensor.where(), tensor.type);
   }
   expect_count(tensor, count);
+  const auto bytes = tensor.read();
   std::vector<int64_t> values(count);
   for (int64_t i = 0; i < count; ++i) {
-    values[i] =
-        narrow ? load<int32_t>(tensor.data() + 4 * i) : load<int64_t>(tensor.data() + 8 * i);
+    values[i] = narrow ? load<int32_t>(bytes.get() + 4 * i) : load<int64_t>(bytes.get() + 8 * i);
   }
   return values;
 }

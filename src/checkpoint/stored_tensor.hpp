@@ -21,7 +21,10 @@ struct StoredTensor {
   Extent extent;
 
   explicit operator bool() const { return !type.empty(); }
-  const uint8_t* data() const { return extent.data.as<const uint8_t>(); }
+
+  /// All of its bytes in host memory, which lasts as long as the result. Reads them if they are in
+  /// a file, so check the shape first.
+  std::shared_ptr<const uint8_t[]> read() const;
 
   /// The file and the name, to begin a message with.
   std::string where() const;

@@ -19,4 +19,24 @@ void read_plane(const StoredMatrix& matrix, int plane, int64_t first, int64_t co
   }
 }
 
+Extent in_memory(const Extent& extent, int64_t bytes) {
+  if (!extent.file) return extent;
+  const Buffer copy = allocate_host(bytes);
+  extent.file->read(copy.get(), extent.data.offset, bytes);
+  return {address_of(copy), nullptr, copy};
+}
+
+StoredMatrix in_memory(StoredMatrix matrix) {
+  for (int64_t first = 0; first < matrix.rows;) {
+    const ShardSpot spot = matrix.locate(first);
+    for (int p = 0; p < kPlanes; ++p) {
+      const int64_t lines = ceil_div(spot.rows_left, p == kCodes ? 1 : matrix.rows_per_scale);
+      Extent& extent = matrix.shards[spot.shard][p];
+      extent = in_memory(extent, lines * plane_bytes(matrix.format, p));
+    }
+    first += spot.rows_left;
+  }
+  return matrix;
+}
+
 }  // namespace engram

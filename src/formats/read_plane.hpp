@@ -7,4 +7,11 @@ namespace engram {
 /// Copies one plane of `count` rows, from the row `first` on, out of files or host memory.
 void read_plane(const StoredMatrix& matrix, int plane, int64_t first, int64_t count, uint8_t* to);
 
+/// The first `bytes` of an extent in host memory: read into memory that the result owns, unless
+/// they are in memory already.
+Extent in_memory(const Extent& extent, int64_t bytes);
+
+/// The same for a whole matrix, which then needs no file.
+StoredMatrix in_memory(StoredMatrix matrix);
+
 }  // namespace engram

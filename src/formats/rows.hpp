@@ -16,7 +16,7 @@ std::string name_of(const RowFormat& format);
 
 /// One plane of consecutive rows, without gaps.
 struct Extent {
-  Address data;                      // with a file: its mapping, and the offset into the file
+  Address data;                      // with a file: no base, and the offset into the file
   std::shared_ptr<const File> file;  // null for memory
   Buffer owner;                      // null for a file, and for memory that the caller owns
 };
@@ -37,16 +37,16 @@ struct StoredMatrix {
   int64_t rows_per_scale = 1;  // rows that share one row of the scale plane; 1 for a table
   Place place;                 // a borrowed table may be on a device; all else is on the host
   std::vector<std::array<Extent, kPlanes>> shards;
-  std::vector<int64_t> shard_ends;  // only for shards of unequal sizes, which are always in files
+  std::vector<int64_t> shard_ends;  // only for shards of unequal sizes, which are never borrowed
 
   int64_t bytes() const { return rows * row_bytes(format); }
   ShardSpot locate(int64_t index) const;
 
-  /// For a matrix on the host, while its checkpoint is being opened.
+  /// For a matrix in host memory, as a projection is. Rows in files come from read_plane().
   RowBytes row(int64_t index) const;
 };
 
-/// Dequantizes rows of a host matrix into `out`, [count, width] of `dtype`.
+/// Dequantizes rows of a matrix in host memory into `out`, [count, width] of `dtype`.
 void decode_rows(const StoredMatrix& matrix, int64_t first, int64_t count, DType dtype, void* out);
 
 /// Dequantizes one row. The plain form of what every backend's fetch does.

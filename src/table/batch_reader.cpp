@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <optional>
 
+#include "base/descriptor_budget.hpp"
 #include "base/fork.hpp"
 
 namespace engram {
@@ -16,33 +18,59 @@ namespace {
 /// Reads in flight for each thread.
 constexpr unsigned kDepth = 256;
 
-/// Whether the page cache had the bytes.
-bool read_without_waiting(const FileRead& read) {
-  const iovec to{read.to, static_cast<size_t>(read.bytes)};
-  return preadv2(read.file->descriptor(), &to, 1, read.offset, RWF_NOWAIT) == read.bytes;
+/// Each ring is a file descriptor. Readers past this budget do without.
+constinit DescriptorBudget ring_budget(8);
+
+/// Reads of one file, which share a descriptor.
+using Run = std::span<FileRead* const>;
+
+Run first_run(Run reads) {
+  size_t count = 1;
+  while (count < std::min<size_t>(reads.size(), kDepth) && reads[count]->file == reads[0]->file) {
+    ++count;
+  }
+  return reads.first(count);
 }
 
-/// Asks for each read well before it waits for that. Skips those of size 0.
-std::exception_ptr read_ahead(std::span<FileRead> reads) {
-  std::exception_ptr error;
-  size_t asked = 0;
-  for (size_t i = 0; i < reads.size(); ++i) {
-    for (; asked < std::min(reads.size(), i + kDepth); ++asked) {
-      FileRead& next = reads[asked];
-      if (next.bytes == 0 || read_without_waiting(next)) {
-        next.bytes = 0;
-      } else {
-        posix_fadvise(next.file->descriptor(), next.offset, next.bytes, POSIX_FADV_WILLNEED);
-      }
-    }
-    try {
-      reads[i].file->read(reads[i].to, reads[i].offset, reads[i].bytes);
-    } catch (const std::exception&) {
-      reads[i].failed = true;
-      if (!error) error = std::current_exception();
-    }
+/// Whether `step` went through. Otherwise `error` is the first of all so far.
+template <class Step>
+bool attempt(std::exception_ptr& error, const Step& step) {
+  try {
+    step();
+    return true;
+  } catch (const std::exception&) {
+    if (!error) error = std::current_exception();
+    return false;
   }
-  return error;
+}
+
+/// Calls visit(handle, read) for each read that is still to be done, and marks those that throw.
+template <class Visit>
+void for_each_left(Run run, std::exception_ptr& error, const Visit& visit) {
+  std::optional<File::Handle> handle;
+  for (FileRead* read : run) {
+    if (read->bytes == 0 || read->failed) continue;
+    read->failed = !attempt(error, [&] {
+      if (!handle) handle.emplace(*read->file);
+      visit(*handle, *read);
+    });
+  }
+}
+
+/// Takes the bytes from the page cache, or else has the kernel start to fetch them. A file system
+/// may refuse both, as FUSE and tmpfs do.
+void start(const File::Handle& handle, FileRead& read) {
+  const iovec to{read.to, static_cast<size_t>(read.bytes)};
+  if (preadv2(handle.descriptor(), &to, 1, read.offset, RWF_NOWAIT) == read.bytes) {
+    read.bytes = 0;
+  } else {
+    posix_fadvise(handle.descriptor(), read.offset, read.bytes, POSIX_FADV_WILLNEED);
+  }
+}
+
+void finish(const File::Handle& handle, FileRead& read) {
+  handle.read(read.to, read.offset, read.bytes);
+  read.bytes = 0;
 }
 
 /// Takes the completions that are there, and gives their number.
@@ -61,6 +89,7 @@ unsigned reap(io_uring* ring) {
 void BatchReader::CloseRing::operator()(io_uring* ring) const {
   io_uring_queue_exit(ring);
   delete ring;
+  ring_budget.give_back();
 }
 
 // A forked child shares its parent's ring, and so must not use it.
@@ -69,17 +98,25 @@ void BatchReader::open_ring() {
   generation_ = fork_generation();
   ring_.reset();
   auto ring = std::make_unique<io_uring>();
-  if (io_uring_queue_init(kDepth, ring.get(), 0) == 0) ring_.reset(ring.release());
+  if (io_uring_queue_init(kDepth, ring.get(), 0) != 0) return;
+  if (ring_budget.take(ring->ring_fd)) {
+    ring_.reset(ring.release());
+  } else {
+    io_uring_queue_exit(ring.get());
+  }
 }
 
 void BatchReader::read_by_ring(std::span<FileRead> reads) {
   io_uring* ring = ring_.get();
   unsigned in_flight = 0;
   for (size_t next = 0; next < reads.size() || in_flight > 0; in_flight -= reap(ring)) {
-    for (; next < reads.size() && in_flight < kDepth; ++next, ++in_flight) {
+    for (; next < reads.size() && in_flight < kDepth; ++next) {
       FileRead& read = reads[next];
+      const int descriptor = read.file->kept_descriptor();
+      if (descriptor < 0) continue;
+      ++in_flight;
       io_uring_sqe* entry = io_uring_get_sqe(ring);
-      io_uring_prep_read(entry, read.file->descriptor(), read.to, read.bytes, read.offset);
+      io_uring_prep_read(entry, descriptor, read.to, read.bytes, read.offset);
       io_uring_sqe_set_data(entry, &read);
     }
     // Waiting for a quarter keeps the disk's queue long, and the next submission large.
@@ -93,12 +130,49 @@ void BatchReader::read_by_ring(std::span<FileRead> reads) {
   }
 }
 
+// Starts each read well before it waits for that.
+void BatchReader::read_ahead(std::span<FileRead> reads, std::exception_ptr& error) {
+  left_.clear();
+  for (FileRead& read : reads) {
+    if (read.bytes > 0) left_.push_back(&read);
+  }
+  if (std::ranges::any_of(left_, [](auto* read) { return read->file->kept_descriptor() < 0; })) {
+    std::ranges::sort(left_, {}, &FileRead::file);  // each run costs an open()
+  }
+  for (size_t done = 0, started = 0; done < left_.size();) {
+    while (started < std::min(left_.size(), done + kDepth)) {
+      const Run run = first_run(Run(left_).subspan(started));
+      for_each_left(run, error, start);
+      started += run.size();
+    }
+    const Run run = first_run(Run(left_).subspan(done));
+    for_each_left(run, error, finish);
+    done += run.size();
+  }
+}
+
+void BatchReader::check_files(std::span<FileRead> reads, std::exception_ptr& error) {
+  files_.clear();
+  for (const FileRead& read : reads) {
+    const auto at = std::ranges::lower_bound(files_, read.file);
+    if (at == files_.end() || *at != read.file) files_.insert(at, read.file);
+  }
+  std::erase_if(files_, [&](const File* file) {
+    return attempt(error, [&] { File::Handle(*file).expect_unchanged(); });
+  });
+  if (files_.empty()) return;
+  for (FileRead& read : reads) read.failed |= std::ranges::binary_search(files_, read.file);
+}
+
 // What the ring left undone, for whatever reason, is read again the plain way, which names errors.
 std::exception_ptr BatchReader::read(std::span<FileRead> reads) {
   if (reads.empty()) return nullptr;
   open_ring();
   if (ring_) read_by_ring(reads);
-  return read_ahead(reads);
+  std::exception_ptr error;
+  read_ahead(reads, error);
+  check_files(reads, error);
+  return error;
 }
 
 }  // namespace engram

@@ -3,6 +3,7 @@
 #include <exception>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "base/file.hpp"
 
@@ -25,7 +26,8 @@ class BatchReader {
   BatchReader() { open_ring(); }
 
   /// Returns only when no read is in flight. Overwrites the reads' sizes. Marks those that failed,
-  /// and gives the first one's error; the others are done all the same.
+  /// and gives the first one's error; the others are done all the same. All reads of a file fail if
+  /// it turns out to have changed. Of files that keep no descriptor, one is open at a time.
   [[nodiscard]] std::exception_ptr read(std::span<FileRead> reads);
 
  private:
@@ -35,11 +37,16 @@ class BatchReader {
 
   void open_ring();
 
-  /// Marks each read that came whole by setting its size to 0.
+  // Each of these marks a read that came whole by setting its size to 0.
   void read_by_ring(std::span<FileRead> reads);
+  void read_ahead(std::span<FileRead> reads, std::exception_ptr& error);
+
+  void check_files(std::span<FileRead> reads, std::exception_ptr& error);
 
   std::unique_ptr<io_uring, CloseRing> ring_;
-  int64_t generation_ = -1;  // the fork_generation() in which a ring was last asked for
+  int64_t generation_ = -1;         // the fork_generation() in which a ring was last asked for
+  std::vector<FileRead*> left_;     // scratch of read_ahead()
+  std::vector<const File*> files_;  // scratch of check_files()
 };
 
 }  // namespace engram

@@ -25,18 +25,17 @@ constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1
   fail(ENGRAM_ERROR_MEMORY, "shared_table: could not {}: {}", action, system_message(errno));
 }
 
-/// The files are part of the name, so that a name used for another table gets another copy.
+/// The files are part of the name, so that a name used for another table gets another copy. They
+/// count as they were when opened: that is the version which the rest of the layer came from.
 std::string notice_name(const RowRange& range, const std::string& name) {
   std::string identity =
       fmt::format("{} {} {} {}", name.size(), name, range.first_row(), range.rows());
   for (const auto& shard : range.stored().shards) {
     for (int p = 0; p < kPlanes && plane_bytes(range.format(), p) > 0; ++p) {
-      struct stat file {};
-      if (fstat(shard[p].file->descriptor(), &file) != 0) fail_system("examine the table's file");
+      const File::Identity& file = shard[p].file->identity();
       identity +=
-          fmt::format(" {} {} {} {}.{} {}.{} {} {}", file.st_dev, file.st_ino, file.st_size,
-                      file.st_mtim.tv_sec, file.st_mtim.tv_nsec, file.st_ctim.tv_sec,
-                      file.st_ctim.tv_nsec, shard[p].data.offset, plane_bytes(range.format(), p));
+          fmt::format(" {} {} {} {} {} {} {}", file.device, file.inode, file.size, file.modified,
+                      file.status_changed, shard[p].data.offset, plane_bytes(range.format(), p));
     }
   }
   // The 1 is the version of BlockLayout and of Segment, which all users of a copy must agree on.

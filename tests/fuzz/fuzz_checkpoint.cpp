@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/function_ref.hpp"
 #include "checkpoint/checkpoint.hpp"
+#include "formats/read_plane.hpp"
 
 extern const char* const kFuzzedFiles;  // names, with spaces between them
 
@@ -38,20 +39,18 @@ struct Folder {
   }
 };
 
-/// The sanitizer cannot see a read past the end of a mapped file, so that is checked here.
 void check_row(const StoredMatrix& matrix, int64_t index) {
-  const RowBytes row = matrix.row(index);
-  for (int p = 0; p < kPlanes; ++p) {
-    const File* file = matrix.shards.at(matrix.locate(index).shard)[p].file.get();
-    if (file == nullptr) continue;
-    const int64_t offset = row.plane[p] - file->mapping();
-    if (offset < 0 || offset + plane_bytes(matrix.format, p) > file->size()) std::abort();
-  }
   std::vector<float> values(matrix.format.width);
-  decode_row(matrix.format, row, DType::kF32, values.data());
+  decode_rows(matrix, index, 1, DType::kF32, values.data());
 }
 
-void check_matrix(const StoredMatrix& matrix) {
+void check_matrix(const StoredMatrix& stored) {
+  StoredMatrix matrix;
+  try {
+    matrix = in_memory(stored);
+  } catch (const Error&) {
+    std::abort();  // rows that leave their file are a finding, not a refusal
+  }
   for (int64_t first = 0; first < matrix.rows; first += matrix.locate(first).rows_left) {
     check_row(matrix, first);
     check_row(matrix, first + matrix.locate(first).rows_left - 1);

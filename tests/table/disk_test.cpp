@@ -79,17 +79,16 @@ TEST(Disk, WorksWhereIoUringIsForbidden) {
   }
 }
 
-TEST(Disk, AFileCutShortIsAnErrorAndWhatIsLeftStillServes) {
+TEST(Disk, AFileCutShortIsAnErrorAlsoForTheRowsThatAreLeft) {
   for (const auto memory : {ENGRAM_MEMORY_HOST, ENGRAM_MEMORY_WEBGPU}) {
     const TestTable source(kFp8, 1000, 1000);
     TestDevice device(memory);
     const auto table = open_table(source.stored, device, on_disk(0));
     ASSERT_EQ(ftruncate(source.descriptor, 500 * 160 + 80), 0);
-    for (const auto& ids : {ids_from(0, 1000), ids_from(500, 1), ids_from(500, 1)}) {
+    for (const auto& ids : {ids_from(0, 1000), ids_from(500, 1), ids_from(0, 500)}) {
       EXPECT_CONTAINS(error_of(ENGRAM_ERROR_CHECKPOINT, [&] { wrong_rows(*table, ids); }),
                       "cut short");
     }
-    EXPECT_EQ(wrong_rows(*table, ids_from(0, 500)), 0);
   }
 }
 
@@ -97,6 +96,7 @@ TEST(Disk, AQueuedReadThatFailsFlagsItsCallAndIsReportedOnce) {
   const TestTable source(kFp8, 1000, 1000);
   TestDevice device(ENGRAM_MEMORY_CUDA);
   const auto table = open_table(source.stored, device, on_disk(0));
+  ASSERT_EQ(wrong_rows(*table, {2}), 0);  // now in the cache
   ASSERT_EQ(ftruncate(source.descriptor, 1000), 0);
   const auto gatherer = table->new_gatherer();
   for (const int64_t id : {900, 2}) {

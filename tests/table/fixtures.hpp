@@ -41,7 +41,7 @@ struct TestTable {
     const auto file = std::make_shared<File>(fmt::format("/proc/self/fd/{}", descriptor));
     for (auto& shard : stored.shards) {
       for (int p = 0; p < kPlanes && plane_bytes(format, p) > 0; ++p) {
-        shard[p] = {{const_cast<uint8_t*>(file->mapping()), shard[p].data.offset}, file};
+        shard[p].file = file;
       }
     }
   }

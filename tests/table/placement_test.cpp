@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "fixtures.hpp"
+#include "formats/read_plane.hpp"
 #include "table/room.hpp"
 
 namespace engram {
@@ -66,8 +67,9 @@ TEST(Placement, AutoLeavesRoomOnTheGpuAndDeviceIsRefusedWithTheSizes) {
 
 TEST(Placement, ABorrowedTableStaysWhereItIs) {
   const TestTable source(kAffine, 1000, 1000);
-  StoredMatrix borrowed = source.stored;
-  for (Extent& extent : borrowed.shards[0]) extent.file = nullptr;
+  const StoredMatrix owned = in_memory(source.stored);
+  StoredMatrix borrowed = owned;
+  for (Extent& extent : borrowed.shards[0]) extent.owner = nullptr;
   for (const Place place : {Place{}, Place{ENGRAM_MEMORY_CUDA}}) {
     borrowed.place = place;
     TestDevice device(ENGRAM_MEMORY_CUDA);

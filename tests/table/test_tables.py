@@ -191,7 +191,7 @@ def test_a_file_cut_short_while_open_is_an_error_that_leaves_the_state(place, tm
     saved = state.save(0)
 
     file = tmp_path / "model.safetensors"
-    whole = file.read_bytes()
+    whole, written = file.read_bytes(), file.stat().st_mtime_ns
     os.truncate(file, 100)
     calls = [
         lambda: place.call(layer, ids, hidden, state=state),
@@ -209,6 +209,7 @@ def test_a_file_cut_short_while_open_is_an_error_that_leaves_the_state(place, tm
     assert_accurate(place.call(in_memory, ids, hidden), model, ids, hidden)
 
     file.write_bytes(whole)
+    os.utime(file, ns=(written, written))
     assert_array_equal(place.call(layer, ids, hidden, state=layer.new_state()), expected)
     layer.check()
 

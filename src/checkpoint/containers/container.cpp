@@ -46,7 +46,7 @@ StoredTensor Container::find_readable(const std::string& name) const {
 }
 
 bool begins_with(const File& file, std::string_view text) {
-  return file.size() >= std::ssize(text) && memcmp(file.mapping(), text.data(), text.size()) == 0;
+  return file.size() >= std::ssize(text) && file.read_text(0, std::ssize(text)) == text;
 }
 
 std::shared_ptr<const File> open_part(const std::string& path) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "checkpoint/containers/file_window.hpp"
 #include "checkpoint/limits.hpp"
 
 namespace engram {
@@ -31,34 +32,45 @@ constexpr std::pair<uint32_t, DType> kPlainTypes[] = {{0, DType::kF32},  {1, DTy
 /// Reads the header from its start. Every read moves on, so the header's limit also bounds time.
 class Cursor {
  public:
-  explicit Cursor(const File& file) : file_(file) {}
+  explicit Cursor(const File& file) : window_(file) {}
 
-  const std::string& path() const { return file_.path(); }
+  const std::string& path() const { return window_.file().path(); }
   int64_t position() const { return position_; }
 
-  const uint8_t* take(uint64_t bytes) {
-    if (bytes > static_cast<uint64_t>(file_.size() - position_)) {
+  /// Moves on without reading, and gives the position before.
+  int64_t skip(uint64_t bytes) {
+    const int64_t size = window_.file().size();
+    if (bytes > static_cast<uint64_t>(size - position_)) {
       bad_checkpoint(
           "{}: the header needs {} bytes from byte {}, but the file ends at {}: it is cut "
           "short or damaged",
-          path(), bytes, position_, file_.size());
+          path(), bytes, position_, size);
     }
     position_ += static_cast<int64_t>(bytes);
     if (position_ > limits::kHeaderBytes) {
       bad_checkpoint("{}: the header is longer than the limit of {} bytes", path(),
                      limits::kHeaderBytes);
     }
-    return file_.mapping() + position_ - bytes;
+    return position_ - static_cast<int64_t>(bytes);
+  }
+
+  /// Valid until the next read.
+  std::string_view take(uint64_t bytes) {
+    return window_.view(skip(bytes), static_cast<int64_t>(bytes));
   }
 
   template <class T>
   T read() {
-    return load<T>(take(sizeof(T)));
+    return load<T>(take(sizeof(T)).data());
   }
 
-  std::string_view text() {
+  std::string name() { return std::string(take(read<uint64_t>())); }
+
+  /// The start of a string, which may be a whole tokenizer.json.
+  std::string value_text() {
     const auto length = read<uint64_t>();
-    return {reinterpret_cast<const char*>(take(length)), length};
+    const int64_t start = skip(length);
+    return std::string(window_.view(start, std::min(position_ - start, limits::kTextBytes)));
   }
 
   int64_t count(const char* what, int64_t limit) {
@@ -70,7 +82,7 @@ class Cursor {
   }
 
  private:
-  const File& file_;
+  FileWindow window_;
   int64_t position_ = 0;
 };
 
@@ -105,9 +117,9 @@ void skip_values(Cursor& in, uint32_t type, int64_t count, int depth) {
       const auto inner = in.read<uint32_t>();
       skip_values(in, inner, in.count("list items", limits::kValues), depth + 1);
     } else if (type == kString) {
-      in.text();
+      in.skip(in.read<uint64_t>());
     } else if (type == kF32 || type == kF64) {
-      in.take(type == kF32 ? 4 : 8);
+      in.skip(type == kF32 ? 4 : 8);
     } else {
       read_integer(in, type);
     }
@@ -132,11 +144,11 @@ Json read_keys(Cursor& in, int64_t count) {
   JsonObject keys;
   int64_t room = limits::kValues;
   for (int64_t i = 0; i < count; ++i) {
-    const std::string key(in.text());
+    const std::string key = in.name();
     switch (const auto type = in.read<uint32_t>()) {
       case kF32: keys.set(key, double{in.read<float>()}); break;
       case kF64: keys.set(key, in.read<double>()); break;
-      case kString: keys.set(key, std::string(in.text())); break;
+      case kString: keys.set(key, in.value_text()); break;
       case kArray: read_list(in, key, keys, room); break;
       default: keys.set(key, read_integer(in, type));
     }
@@ -152,7 +164,7 @@ struct TensorInfo {
 };
 
 TensorInfo read_tensor_info(Cursor& in) {
-  TensorInfo info{std::string(in.text())};
+  TensorInfo info{in.name()};
   const auto rank = in.read<uint32_t>();
   if (rank > limits::kRank) {
     bad_checkpoint("{}: {:.200} has {} axes, more than the limit of {}", in.path(), info.name, rank,
@@ -185,7 +197,7 @@ StoredTensor tensor_of(const TensorInfo& info, const std::shared_ptr<const File>
 
 Json read_gguf(const std::shared_ptr<const File>& file, Container& container) {
   Cursor in(*file);
-  if (memcmp(in.take(4), "GGUF", 4) != 0) bad_checkpoint("{}: this is not a GGUF file", in.path());
+  if (in.take(4) != "GGUF") bad_checkpoint("{}: this is not a GGUF file", in.path());
   if (const auto version = in.read<uint32_t>(); version != 2 && version != 3) {
     bad_checkpoint("{}: the GGUF version is {}, but must be 2 or 3, little-endian", in.path(),
                    version);

@@ -1,24 +1,22 @@
-// The few fields of onnx.proto that locate weights. Nothing is copied, so a tensor that lies inside
-// the file is mapped like one in external data.
+// The few fields of onnx.proto that locate weights. A tensor that lies inside the file is only
+// located, like one in external data.
 #include "checkpoint/containers/onnx.hpp"
 
 #include <charconv>
-#include <protozero/pbf_reader.hpp>
 #include <variant>
 
 #include "base/error.hpp"
+#include "checkpoint/containers/protobuf.hpp"
 #include "checkpoint/limits.hpp"
 
 namespace engram {
 namespace {
 
-using protozero::data_view;
-using protozero::pbf_reader;
-
-// A field's number with its wire type. A field of another wire type is skipped like an unknown one.
-constexpr uint32_t integer(uint32_t number) { return number << 3; }
-constexpr uint32_t bytes(uint32_t number) { return (number << 3) | 2; }
-constexpr uint32_t single(uint32_t number) { return (number << 3) | 5; }
+using protobuf::bytes;
+using protobuf::integer;
+using protobuf::Reader;
+using protobuf::single;
+using protobuf::Span;
 
 constexpr std::pair<int, DType> kTypes[] = {
     {1, DType::kF32},   {2, DType::kU8},        {3, DType::kI8},    {6, DType::kI32},
@@ -26,26 +24,29 @@ constexpr std::pair<int, DType> kTypes[] = {
     {17, DType::kE4M3}, {18, DType::kE4M3Fnuz}, {19, DType::kE5M2}, {20, DType::kE5M2Fnuz},
     {21, DType::kU4},   {22, DType::kI4},       {23, DType::kE2M1}, {24, DType::kE8M0}};
 
-template <class Read>
-auto translating_errors(const File& file, const Read& read) {
-  try {
-    return read();
-  } catch (const protozero::exception& error) {
-    bad_checkpoint("{}: this is not an ONNX file, or it is cut short ({})", file.path(),
-                   error.what());
+/// A graph's file and its external data. Each is opened once, so all tensors see one version of it.
+struct GraphFiles {
+  std::shared_ptr<const File> graph;
+  std::string folder;
+  std::map<std::string, std::shared_ptr<const File>> external;
+
+  const std::shared_ptr<const File>& at(const std::string& location) {
+    std::shared_ptr<const File>& file = external[location];
+    if (!file) file = open_part(folder + location);
+    return file;
   }
-}
+};
 
 struct TensorFields {
   std::string name;
   int32_t type = 0;
   std::vector<int64_t> dims;
-  data_view raw;      // little-endian elements
-  data_view varints;  // or one integer for each element, or for each pair of 4-bit ones
+  Span raw;      // little-endian elements
+  Span varints;  // or one integer for each element, or for each pair of 4-bit ones
   std::map<std::string, std::string> external;
 };
 
-void read_external_entry(pbf_reader entry, TensorFields& fields) {
+void read_external_entry(Reader entry, TensorFields& fields) {
   std::string key;
   std::string value;
   while (entry.next()) {
@@ -58,7 +59,7 @@ void read_external_entry(pbf_reader entry, TensorFields& fields) {
   if (key == "location" || key == "offset" || key == "length") fields.external[key] = value;
 }
 
-TensorFields read_tensor_fields(pbf_reader tensor) {
+TensorFields read_tensor_fields(Reader tensor) {
   TensorFields fields;
   const auto add_dim = [&](int64_t size) {  // one too many is enough to be refused
     if (std::ssize(fields.dims) <= limits::kRank) fields.dims.push_back(size);
@@ -67,13 +68,13 @@ TensorFields read_tensor_fields(pbf_reader tensor) {
     switch (tensor.tag_and_type()) {
       case integer(1): add_dim(tensor.get_int64()); break;
       case bytes(1):
-        for (const int64_t size : tensor.get_packed_int64()) add_dim(size);
+        for (Reader sizes = tensor.get_message(); !sizes.at_end();) add_dim(sizes.get_int64());
         break;
       case integer(2): fields.type = tensor.get_int32(); break;
       case bytes(4):  // float_data
-      case bytes(9): fields.raw = tensor.get_view(); break;
+      case bytes(9): fields.raw = tensor.get_span(); break;
       case bytes(5):  // int32_data
-      case bytes(7): fields.varints = tensor.get_view(); break;
+      case bytes(7): fields.varints = tensor.get_span(); break;
       case bytes(8): fields.name = tensor.get_string(); break;
       case bytes(13): read_external_entry(tensor.get_message(), fields); break;
       default: tensor.skip();
@@ -96,46 +97,43 @@ int64_t external_number(const TensorFields& fields, const char* key, int64_t fal
 }
 
 /// The bytes that there are, which may be too few.
-int64_t unpack_varints(data_view varints, StoredTensor& tensor) {
+int64_t unpack_varints(const File& file, Span varints, StoredTensor& tensor) {
   const int64_t size = bytes_of(tensor.dtype);
   const auto elements = std::make_shared<std::vector<uint8_t>>();
-  const char* end = varints.data() + varints.size();
-  for (const char* at = varints.data(); at != end;) {
-    const auto value = bit_cast<std::array<uint8_t, 8>>(protozero::decode_varint(&at, end));
+  FileWindow window(file);
+  for (Reader list(window, varints); !list.at_end();) {
+    const auto value = bit_cast<std::array<uint8_t, 8>>(list.get_int64());
     elements->insert(elements->end(), value.begin(), value.begin() + size);
   }
   tensor.extent = {{elements->data()}, nullptr, elements};
   return std::ssize(*elements);
 }
 
-StoredTensor tensor_of(const TensorFields& fields, const std::shared_ptr<const File>& file,
-                       const std::string& folder) {
-  const std::string where = fmt::format("{}: {:.200}", file->path(), fields.name);
+StoredTensor tensor_of(const TensorFields& fields, GraphFiles& files) {
+  const std::string where = fmt::format("{}: {:.200}", files.graph->path(), fields.name);
   StoredTensor tensor{.name = fields.name, .type = fmt::format("number {}", fields.type)};
   for (const auto& [number, dtype] : kTypes) {
     if (number == fields.type) tensor.type = name_of(tensor.dtype = dtype);
   }
   tensor.shape = checked_shape(fields.dims, where);
   const int64_t needed = bytes_of(tensor.dtype, tensor.shape.elements());
-  auto found = static_cast<int64_t>(fields.raw.size());
+  int64_t found = fields.raw.bytes;
   if (fields.external.contains("location")) {
     const std::string& location = fields.external.at("location");
     expect_inside_folder(location, where);
     found = external_number(fields, "length", needed, where);
-    place_in_file(tensor, open_part(folder + location), external_number(fields, "offset", 0, where),
-                  found);
+    place_in_file(tensor, files.at(location), external_number(fields, "offset", 0, where), found);
   } else if (found > 0) {
-    const auto* start = reinterpret_cast<const uint8_t*>(fields.raw.data());
-    place_in_file(tensor, file, start - file->mapping(), found);
+    place_in_file(tensor, files.graph, fields.raw.offset, found);
   } else {
-    found = unpack_varints(fields.varints, tensor);
+    found = unpack_varints(*files.graph, fields.varints, tensor);
   }
   expect_bytes(tensor, found);
   return tensor;
 }
 
 /// Sets one key at most, however often a field repeats: the budget counts it once.
-void read_attribute(pbf_reader attribute, JsonObject& attributes) {
+void read_attribute(Reader attribute, JsonObject& attributes) {
   std::string name;
   std::optional<std::variant<double, int64_t, std::string>> value;
   while (attribute.next()) {
@@ -143,7 +141,7 @@ void read_attribute(pbf_reader attribute, JsonObject& attributes) {
       case bytes(1): name = attribute.get_string(); break;
       case single(2): value = double{attribute.get_float()}; break;
       case integer(3): value = attribute.get_int64(); break;
-      case bytes(4): value = attribute.get_string(); break;
+      case bytes(4): value = attribute.get_value_text(); break;
       default: attribute.skip();
     }
   }
@@ -162,7 +160,7 @@ struct Budget {
   }
 };
 
-void read_node(pbf_reader message, Budget& budget, OnnxGraph& graph) {
+void read_node(Reader message, Budget& budget, OnnxGraph& graph) {
   OnnxNode node;
   JsonObject attributes;
   for (; message.next(); budget.spend()) {
@@ -179,7 +177,8 @@ void read_node(pbf_reader message, Budget& budget, OnnxGraph& graph) {
   graph.nodes.push_back(std::move(node));
 }
 
-void read_graph(pbf_reader graph, const std::shared_ptr<const File>& file, Container& container) {
+void read_graph(Reader graph, const std::shared_ptr<const File>& file, Container& container) {
+  const auto files = std::make_shared<GraphFiles>(GraphFiles{file, container.folder});
   for (Budget budget{*file}; graph.next(); budget.spend()) {
     if (graph.tag_and_type() == bytes(1)) {
       read_node(graph.get_message(), budget, *container.graph);
@@ -188,9 +187,7 @@ void read_graph(pbf_reader graph, const std::shared_ptr<const File>& file, Conta
       if (const auto at = fields.external.find("location"); at != fields.external.end()) {
         container.weight_files.insert(container.folder + at->second);
       }
-      const auto open = [fields, file, folder = container.folder](const auto&) {
-        return translating_errors(*file, [&] { return tensor_of(fields, file, folder); });
-      };
+      const auto open = [fields, files](const auto&) { return tensor_of(fields, *files); };
       if (!container.has(fields.name)) container.add(fields.name, Container::source(open));
     } else {
       graph.skip();
@@ -206,14 +203,11 @@ void read_onnx(const std::shared_ptr<const File>& file, Container& container) {
   }
   if (!container.graph) container.graph = std::make_shared<OnnxGraph>();
   container.weight_files.insert(file->path());
-  translating_errors(*file, [&] {
-    pbf_reader model(reinterpret_cast<const char*>(file->mapping()), file->size());
-    if (!model.next(7, protozero::pbf_wire_type::length_delimited)) {
-      bad_checkpoint("{}: this is not an ONNX file, or it is cut short: it has no graph",
-                     file->path());
-    }
-    read_graph(model.get_message(), file, container);
-  });
+  FileWindow window(*file);
+  for (Reader model(window, {0, file->size()}); model.next(); model.skip()) {
+    if (model.tag_and_type() == bytes(7)) return read_graph(model.get_message(), file, container);
+  }
+  bad_checkpoint("{}: this is not an ONNX file, or it is cut short: it has no graph", file->path());
 }
 
 }  // namespace engram

@@ -28,9 +28,9 @@ MatrixParts dense_parts(const Container& container, const OnnxNode& node, int64_
   const StoredTensor rows = allocate_tensor(stored.name, stored.dtype, {outputs, inputs});
   if (container.shapes_only) return {rows};
   if (stored.dtype == DType::kF32) {
-    transpose(stored.data(), inputs, outputs, rows.extent.data.as<uint32_t>());
+    transpose(stored.read().get(), inputs, outputs, rows.extent.data.as<uint32_t>());
   } else {
-    transpose(stored.data(), inputs, outputs, rows.extent.data.as<uint16_t>());
+    transpose(stored.read().get(), inputs, outputs, rows.extent.data.as<uint16_t>());
   }
   return {rows};
 }
@@ -66,8 +66,9 @@ MatrixParts quantized_parts(const Container& container, const OnnxNode& node, in
     points = read_floats(zeros, outputs * blocks);
   } else if (zeros) {
     expect_packed(zeros, outputs * zero_stride);
+    const auto packed = zeros.read();
     for (int64_t i = 0; i < outputs * blocks; ++i) {
-      const uint8_t* row = zeros.data() + i / blocks * zero_stride;
+      const uint8_t* row = packed.get() + i / blocks * zero_stride;
       points[i] = static_cast<float>(packed_code(row, bits, i % blocks));
     }
   }

@@ -22,18 +22,18 @@ struct Header {
 };
 
 Header read_header(const std::shared_ptr<const File>& file) {
-  if (file->size() <= kLengthBytes || file->mapping()[kLengthBytes] != '{') {
+  const std::string start = file->read_text(0, std::min(file->size(), kLengthBytes + 1));
+  if (file->size() <= kLengthBytes || start.back() != '{') {
     bad_checkpoint("{}: this is not a safetensors file, or it is cut short", file->path());
   }
-  const auto length = load<uint64_t>(file->mapping());
+  const auto length = load<uint64_t>(start.data());
   if (length > static_cast<uint64_t>(file->size() - kLengthBytes)) {
     bad_checkpoint(
         "{}: the header has {} bytes, but the file ends at {}: it is cut short or damaged",
         file->path(), length, file->size());
   }
-  const auto* text = reinterpret_cast<const char*>(file->mapping()) + kLengthBytes;
-  return {file, Json::parse({text, length}, file->path()),
-          kLengthBytes + static_cast<int64_t>(length)};
+  const auto bytes = static_cast<int64_t>(length);
+  return {file, Json::parse(*file, kLengthBytes, bytes), kLengthBytes + bytes};
 }
 
 StoredTensor tensor_of(const Header& header, const std::string& name) {
