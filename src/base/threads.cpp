@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <fstream>
 #include <mutex>
 #include <system_error>
 #include <thread>
 
+#include "base/control_groups.hpp"
 #include "base/error.hpp"
 #include "base/fork.hpp"
 #include "base/portable.hpp"
@@ -19,17 +19,13 @@ namespace {
 
 std::atomic<int> chosen_threads = 0;
 
-/// The CPUs of the affinity mask, or fewer under a container's quota.
+/// The CPUs of the affinity mask, or fewer under a control group's quota.
 int usable_cpus() {
   cpu_set_t set;
-  int64_t cpus = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
-                                                             : std::thread::hardware_concurrency();
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cpus = std::min(cpus, ceil_div(quota, period));
-  }
-  return static_cast<int>(clamp(cpus, 1, kMaxThreads));
+  const int64_t cpus = sched_getaffinity(0, sizeof set, &set) == 0
+                           ? CPU_COUNT(&set)
+                           : std::thread::hardware_concurrency();
+  return static_cast<int>(clamp(std::min(cpus, cgroup_cpus()), 1, kMaxThreads));
 }
 
 /// A layer's stages follow each other faster than a sleeping thread wakes, so a wait spins first.

@@ -150,6 +150,9 @@ TEST(Room, IsTheLeastThatTheMachineAndEachControlGroupLeave) {
     std::ofstream(root / path) << text;
   };
   put("proc/meminfo", "MemTotal: 900 kB\nMemFree: 1 kB\nMemAvailable:     500 kB\n");
+  put("proc/self/mountinfo",
+      "30 24 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
+      "31 30 0:27 /docker/abc /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n");
   put("proc/self/cgroup", "0::/pod/box\n");
   put("sys/fs/cgroup/pod/box/memory.max", "max\n");
   EXPECT_EQ(available_host_bytes(root), 512'000);
