@@ -3,8 +3,9 @@
 #include <sched.h>
 
 #include <memory>
-#include <mutex>
+#include <utility>
 
+#include "base/fork.hpp"
 #include "table/layout.hpp"
 
 namespace engram {
@@ -20,24 +21,14 @@ constexpr int64_t kSetBytes = 64;
 struct alignas(kSetBytes) RowCache::Set {
   static constexpr uint64_t kMostUses = 3;
   static constexpr int kInsertsToFade = 32;
-  static constexpr int kTries = 100;
 
-  std::atomic<bool> busy = false;
+  std::atomic<uint32_t> holder = 0;  // 0, or 1 + the fork_generation() of the thread that has it
   uint8_t hand = 0;
   uint8_t inserts = 0;
   std::array<uint64_t, kWays> entries{};  // 0, or 4 * (id + 1) + uses
 
   static uint64_t entry_for(int64_t id) { return static_cast<uint64_t>(id + 1) << 2; }
   uint64_t uses(int way) const { return entries[way] & kMostUses; }
-
-  bool try_lock() {
-    for (int i = 0; i < kTries; ++i) {
-      if (!busy.exchange(true, std::memory_order_acquire)) return true;
-      sched_yield();
-    }
-    return false;
-  }
-  void unlock() { busy.store(false, std::memory_order_release); }
 
   int way_of(int64_t id) const {
     for (int way = 0; way < kWays; ++way) {
@@ -59,6 +50,37 @@ struct alignas(kSetBytes) RowCache::Set {
     hand = (victim + 1) % kWays;
     return victim;
   }
+};
+
+/// Holds a set, unless that stays busy for long.
+class RowCache::Lock {
+ public:
+  Lock(const RowCache& cache, Set& set) {
+    constexpr int kTries = 100;
+    const uint32_t self = fork_generation() + 1;
+    for (int i = 0; i < kTries; ++i) {
+      const uint32_t holder = set.holder.exchange(self, std::memory_order_acquire);
+      if (holder == self) {
+        sched_yield();
+        continue;
+      }
+      set_ = &set;
+      if (holder == 0) return;
+      // The holder stayed behind in the parent process, maybe in the middle of writing a row.
+      for (uint64_t& entry : set.entries) cache.filled_ -= std::exchange(entry, 0) != 0 ? 1 : 0;
+      return;
+    }
+  }
+  ~Lock() {
+    if (set_ != nullptr) set_->holder.store(0, std::memory_order_release);
+  }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+
+  explicit operator bool() const { return set_ != nullptr; }
+
+ private:
+  Set* set_ = nullptr;
 };
 
 RowCache::RowCache(const RowFormat& format, int64_t bytes)
@@ -87,7 +109,7 @@ void RowCache::prefetch_index(int64_t id) const {
 void RowCache::prefetch_contents(int64_t id) const {
   if (set_count_ == 0) return;
   const int64_t at = set_of(id);
-  const std::unique_lock lock(set(at), std::try_to_lock);
+  const Lock lock(*this, set(at));
   if (const int way = lock ? set(at).way_of(id) : -1; way >= 0) {
     prefetch_row(rows_, way * set_count_ + at);
   }
@@ -96,7 +118,7 @@ void RowCache::prefetch_contents(int64_t id) const {
 bool RowCache::find(int64_t id, const RowView& to, int64_t index) {
   if (set_count_ == 0) return false;
   const int64_t at = set_of(id);
-  const std::unique_lock lock(set(at), std::try_to_lock);
+  const Lock lock(*this, set(at));
   const int way = lock ? set(at).way_of(id) : -1;
   if (way < 0) return false;
   if (set(at).uses(way) < Set::kMostUses) ++set(at).entries[way];
@@ -107,7 +129,7 @@ bool RowCache::find(int64_t id, const RowView& to, int64_t index) {
 void RowCache::insert(int64_t id, const RowBytes& row) {
   if (set_count_ == 0) return;
   const int64_t at = set_of(id);
-  const std::unique_lock lock(set(at), std::try_to_lock);
+  const Lock lock(*this, set(at));
   if (!lock || set(at).way_of(id) >= 0) return;
   const int way = set(at).next_victim();
   if (set(at).entries[way] == 0) filled_.fetch_add(1, std::memory_order_relaxed);

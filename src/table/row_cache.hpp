@@ -13,8 +13,8 @@ inline int64_t scatter(int64_t id, int64_t buckets) {
 }
 
 /// The hot rows of a table on disk, in at most `bytes` of memory, its index included. Any thread
-/// may use it, and nobody waits long: a row whose set is busy counts as absent. That also serves a
-/// forked child, in which a set may stay busy for ever.
+/// may use it, and nobody waits long: a row whose set is busy counts as absent. A forked child
+/// empties and takes over the sets that were busy at the fork.
 class RowCache {
  public:
   RowCache(const RowFormat& format, int64_t bytes);
@@ -34,6 +34,7 @@ class RowCache {
 
  private:
   struct Set;
+  class Lock;
 
   int64_t set_of(int64_t id) const { return scatter(id, set_count_); }
   Set& set(int64_t index) const;
@@ -42,7 +43,7 @@ class RowCache {
   Buffer sets_;
   Buffer storage_;
   RowView rows_;  // way by way, so that memory is touched only as the cache fills
-  std::atomic<int64_t> filled_ = 0;
+  mutable std::atomic<int64_t> filled_ = 0;
 };
 
 }  // namespace engram
