@@ -14,6 +14,14 @@ typedef struct engram_source {
   /* For a file that does not tell: non-zero if its norms' factors are 1 + w, and 0 if they are w.
    */
   const int32_t* zero_centered_norms;
+
+  /* Only engram_checkpoint_files reads these two. With a listing it serves every container, and
+   * starts from nothing: the path need not exist, and that of a folder must end with a slash. It
+   * gives {"files": [...], "name": "..."}. Fetch those files and ask again, until there are none.
+   * Then load `name` in the folder: the path's own, or the file that an unneeded part stands for.
+   */
+  const char* const* listing; /* all files in and below the folder, relative to it; then NULL */
+  const char* part; /* "layer" (default), "table", "hash", or "dense": all but the table */
 } engram_source;
 
 #endif

@@ -33,7 +33,7 @@ engram_status engram_checkpoint_files(const engram_source* source, const char** 
   return guarded([&] {
     thread_local std::string text;
     const char*& result = required("json", json);
-    text = engram::list_checkpoint_files(engram::to_source(source));
+    text = engram::list_checkpoint_files(engram::to_source(source), engram::to_download(source));
     result = text.c_str();
   });
 }

@@ -22,4 +22,15 @@ CheckpointSource to_source(const engram_source* given) {
   return source;
 }
 
+Download to_download(const engram_source* given) {
+  const auto in = read_struct("source", given);
+  Download download;
+  if (in.part != nullptr) download.part = in.part;
+  if (in.listing != nullptr) {
+    auto& names = download.listing.emplace();
+    for (const char* const* name = in.listing; *name != nullptr; ++name) names.emplace_back(*name);
+  }
+  return download;
+}
+
 }  // namespace engram

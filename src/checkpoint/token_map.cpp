@@ -140,10 +140,13 @@ std::vector<int32_t> read_map(const std::string& path) {
 
 }  // namespace
 
+const char* token_map_file(const Folder& folder) {
+  return !folder.has(kTokenizerFile) && folder.has(kTokenMapFile) ? kTokenMapFile : kTokenizerFile;
+}
+
 void add_token_map(HashDescription& hash, int64_t compressed_size,
                    const std::vector<int32_t>& given, const std::string& folder) {
-  const bool ready = !is_listed(folder + kTokenizerFile) && is_listed(folder + kTokenMapFile);
-  const std::string path = folder + (ready ? kTokenMapFile : kTokenizerFile);
+  const std::string path = folder + token_map_file(Folder(folder));
   std::vector<int32_t> map = given.empty() ? read_map(path) : given;
   const std::string source = given.empty() ? path : "token_map";
   const engram_status status = given.empty() ? ENGRAM_ERROR_CHECKPOINT : ENGRAM_ERROR_VALUE;

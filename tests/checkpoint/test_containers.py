@@ -135,10 +135,11 @@ def test_onnx_divided_between_table_and_decoder(onnx, device, tmp_path, model):
     folder = write_onnx(tmp_path, onnx_export(model), divided=True)
     for path in (folder, folder / "engram.onnx", folder / "model.onnx"):
         assert_opens(path, model, device)
+    (folder / "model.onnx").rename(folder / "away")
+    assert_refused(folder, "only the layer's table")
+    (folder / "away").rename(folder / "model.onnx")
     (folder / "engram.onnx.data").unlink()
     assert_refused(folder, "engram.onnx.data: .* missing")
-    (folder / "model.onnx").unlink()
-    assert_refused(folder, "only the layer's table")
 
 
 def test_another_graph_in_the_folder_may_be_unreadable(onnx, tmp_path, model):

@@ -14,6 +14,8 @@ class Source(NamedTuple):
     token_map: Array | None = None
     tensor: str | None = None
     zero_centered_norms: bool | None = None
+    listing: list[str] | None = None
+    part: str = "layer"
 
 
 def local_source(

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "array.hpp"
 #include "engram/source.h"
@@ -26,8 +27,16 @@ class Source {
         token_map_("token_map", given.attr("token_map")),
         tensor_(nb::cast<Text>(given.attr("tensor"))),
         zero_centered_(nb::cast<std::optional<bool>>(given.attr("zero_centered_norms"))),
+        listing_(nb::cast<std::optional<std::vector<std::string>>>(given.attr("listing"))),
+        part_(nb::cast<std::string>(given.attr("part"))),
         source_{sizeof(engram_source), path_.c_str(),         pointer_to(layer_),
-                token_map_.get(),      text_or_null(tensor_), pointer_to(zero_centered_)} {}
+                token_map_.get(),      text_or_null(tensor_), pointer_to(zero_centered_)} {
+    source_.part = part_.c_str();
+    if (!listing_) return;
+    for (const std::string& name : *listing_) names_.push_back(name.c_str());
+    names_.push_back(nullptr);
+    source_.listing = names_.data();
+  }
 
   const engram_source* get() const { return &source_; }
 
@@ -37,6 +46,9 @@ class Source {
   Array token_map_;
   Text tensor_;
   std::optional<int32_t> zero_centered_;
+  std::optional<std::vector<std::string>> listing_;
+  std::string part_;
+  std::vector<const char*> names_;
   engram_source source_;
 };
 

@@ -195,7 +195,14 @@ StoredTensor tensor_of(const TensorInfo& info, const std::shared_ptr<const File>
   return tensor;
 }
 
-Json read_gguf(const std::shared_ptr<const File>& file, Container& container) {
+struct Header {
+  std::shared_ptr<const File> file;
+  Json keys;
+  std::vector<TensorInfo> tensors;
+  int64_t data_at = 0;
+};
+
+Header read_header(const std::shared_ptr<const File>& file) {
   Cursor in(*file);
   if (in.take(4) != "GGUF") bad_checkpoint("{}: this is not a GGUF file", in.path());
   if (const auto version = in.read<uint32_t>(); version != 2 && version != 3) {
@@ -203,17 +210,20 @@ Json read_gguf(const std::shared_ptr<const File>& file, Container& container) {
                    version);
   }
   const int64_t tensors = in.count("tensors", limits::kTensors);
-  const Json keys = read_keys(in, in.count("keys", limits::kKeys));
-  container.weight_files.insert(in.path());
-  std::vector<TensorInfo> infos;
-  while (std::ssize(infos) < tensors) infos.push_back(read_tensor_info(in));
-  const int64_t data_at =
-      round_up(in.position(), keys["general.alignment"].integer_or(32, 1, 1 << 30));
-  for (const TensorInfo& info : infos) {
-    const auto open = [info, file, data_at](const auto&) { return tensor_of(info, file, data_at); };
+  Header header{file, read_keys(in, in.count("keys", limits::kKeys))};
+  while (std::ssize(header.tensors) < tensors) header.tensors.push_back(read_tensor_info(in));
+  header.data_at =
+      round_up(in.position(), header.keys["general.alignment"].integer_or(32, 1, 1 << 30));
+  return header;
+}
+
+void add_tensors(const Header& header, Container& container) {
+  for (const TensorInfo& info : header.tensors) {
+    const auto open = [info, file = header.file, data_at = header.data_at](const auto&) {
+      return tensor_of(info, file, data_at);
+    };
     container.add(info.name, Container::source(open));
   }
-  return keys;
 }
 
 constexpr std::string_view kSplitPattern = "-00000-of-00000.gguf";
@@ -241,18 +251,29 @@ std::string first_gguf_part(const std::string& name) {
 
 void open_gguf(const std::string& name, Container& container) {
   container.kind = "gguf";
-  container.config = read_gguf(open_part(container.folder + first_gguf_part(name)), container);
+  const Header first = read_header(open_part(container.folder + first_gguf_part(name)));
+  container.config = first.keys;
+  container.weight_files.insert(first.file->path());
+  add_tensors(first, container);
   const int64_t parts = container.config["split.count"].integer_or(1, 0, limits::kFiles);
   if (parts > 1 && parts != part_count(name)) {
     bad_checkpoint("{}: this is one of {} parts, so its name must end in -00001-of-{:05}.gguf",
                    container.folder + name, parts, parts);
   }
   for (int part = 2; part <= parts; ++part) {
+    const std::string path = container.folder + part_name(name, part);
+    container.weight_files.insert(path);
+    Header header;
     try {
-      read_gguf(open_part(container.folder + part_name(name, part)), container);
+      header = read_header(open_part(path));
     } catch (const Error& error) {
       if (container.unread.size() < 1000) container.unread += fmt::format("; {}", error.what());
     }
+    add_tensors(header, container);
+  }
+  if (!container.weight_files.contains(container.folder + name)) {
+    bad_checkpoint("{}: by its name this is a part of {}, but that model has only {}",
+                   container.folder + name, first.file->path(), std::max<int64_t>(parts, 1));
   }
 }
 

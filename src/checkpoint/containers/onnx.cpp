@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/error.hpp"
+#include "checkpoint/containers/folder.hpp"
 #include "checkpoint/containers/protobuf.hpp"
 #include "checkpoint/limits.hpp"
 
@@ -30,9 +31,9 @@ struct GraphFiles {
   std::string folder;
   std::map<std::string, std::shared_ptr<const File>> external;
 
-  const std::shared_ptr<const File>& at(const std::string& location) {
+  const std::shared_ptr<const File>& at(const std::string& location, const std::string& tensor) {
     std::shared_ptr<const File>& file = external[location];
-    if (!file) file = open_part(folder + location);
+    if (!file) file = open_for_tensor(folder, location, tensor);
     return file;
   }
 };
@@ -122,7 +123,8 @@ StoredTensor tensor_of(const TensorFields& fields, GraphFiles& files) {
     const std::string& location = fields.external.at("location");
     expect_inside_folder(location, where);
     found = external_number(fields, "length", needed, where);
-    place_in_file(tensor, files.at(location), external_number(fields, "offset", 0, where), found);
+    place_in_file(tensor, files.at(location, fields.name),
+                  external_number(fields, "offset", 0, where), found);
   } else if (found > 0) {
     place_in_file(tensor, files.graph, fields.raw.offset, found);
   } else {

@@ -1,6 +1,7 @@
 #include "checkpoint/containers/safetensors.hpp"
 
 #include "base/error.hpp"
+#include "checkpoint/containers/folder.hpp"
 #include "checkpoint/limits.hpp"
 
 namespace engram {
@@ -78,9 +79,9 @@ void read_safetensors_index(const File& index, Container& container) {
     if (!source) {
       expect_inside_folder(file.text(), index.path());
       container.weight_files.insert(container.folder + file.text());
-      const auto open = [header = Header{},
-                         path = container.folder + file.text()](const std::string& wanted) mutable {
-        if (!header.file) header = read_header(open_part(path));
+      const auto open = [header = Header{}, folder = container.folder,
+                         part = file.text()](const std::string& wanted) mutable {
+        if (!header.file) header = read_header(open_for_tensor(folder, part, wanted));
         return tensor_of(header, wanted);
       };
       source = Container::source(open, file.text());
