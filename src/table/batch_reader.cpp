@@ -24,9 +24,11 @@ constinit DescriptorBudget ring_budget(8);
 /// Reads of one file, which share a descriptor.
 using Run = std::span<FileRead* const>;
 
+/// Short enough that the disk's queue stays long while one is waited for.
 Run first_run(Run reads) {
   size_t count = 1;
-  while (count < std::min<size_t>(reads.size(), kDepth) && reads[count]->file == reads[0]->file) {
+  while (count < std::min<size_t>(reads.size(), kDepth / 4) &&
+         reads[count]->file == reads[0]->file) {
     ++count;
   }
   return reads.first(count);
