@@ -35,12 +35,15 @@ CLI::Option* add_path(CLI::App& app, const char* name, std::string& path, const 
 
 CLI::Option* add_source(CLI::App& app, Source& source, const char* name = "PATH") {
   app.add_option("--layer", source.layer, "The decoder layer, from 0, if there are several");
-  app.add_option_function<std::string>(
-         "--zero-centered-norms",
-         [&source](const std::string& answer) { source.zero_centered_norms = answer == "yes"; },
-         "For a file that does not tell: whether its norms' factors are 1 + w")
-      ->check(CLI::IsMember({"yes", "no"}));
   return add_path(app, name, source.path, "A checkpoint's folder or file");
+}
+
+/// Inspecting does not depend on this.
+void add_norms(CLI::App& app, Source& source) {
+  app.add_option_function<bool>(
+         "--zero-centered-norms", [&source](bool yes) { source.zero_centered_norms = yes; },
+         "For a file that does not tell: whether its norms' factors are 1 + w")
+      ->check(CLI::IsMember({"yes", "no", "true", "false"}));
 }
 
 CLI::Option* add_layer(CLI::App& app, LayerOptions& layer) {
@@ -50,6 +53,7 @@ CLI::Option* add_layer(CLI::App& app, LayerOptions& layer) {
   add_default(app, "--table", layer.table, "Where the rows live: auto, device, host or disk");
   add_default(app, "--projection", layer.projection, "fp8 trades accuracy for speed");
   app.add_option("--threads", layer.threads, "CPU threads; by default, all that may be used");
+  add_norms(app, layer.source);
   return add_source(app, layer.source);
 }
 
@@ -97,6 +101,7 @@ void add_convert(CLI::App& parent) {
   app.add_option("TARGET", options.target, "The safetensors file to write")->required();
   app.add_option("--table-type", options.table_type,
                  "fp8, mxfp8, nvfp4, mxfp4 or bf16; by default, the source's");
+  add_norms(app, options.source);
   app.add_flag("--overwrite", options.overwrite, "Replace TARGET if it exists");
 }
 
