@@ -1,6 +1,7 @@
 """convert and synth."""
 
 import dataclasses
+import itertools
 import json
 import os
 from pathlib import Path
@@ -253,6 +254,26 @@ def test_an_interrupted_run_leaves_the_folder_as_it_was(checkpoint, tmp_path):
     assert len(seen) > 1
     assert {*seen, target.read_bytes()} == {b"older"}
     assert list(tmp_path.iterdir()) == [target]
+
+
+@pytest.mark.parametrize("change", ["overwritten", "cut short"])
+@pytest.mark.parametrize(("table_type", "report"), [(None, 0), ("bf16", 0), ("fp8", 1)])
+def test_a_source_that_changes_gives_no_target(tmp_path, change, table_type, report):
+    """The second report of "fp8" comes between its two readings of the table."""
+    weights = (
+        fe.synth(tmp_path / "source", shape="small", table_bytes=100_000) / "model.safetensors"
+    )
+    newer = fe.synth(tmp_path / "newer", shape="small", table_bytes=100_000, seed=1) / weights.name
+    os.utime(weights, (0, 0))  # the clock of files may not have ticked since
+    reports = itertools.count()
+
+    def meddle(done, total):
+        if next(reports) == report:
+            weights.write_bytes(newer.read_bytes()[: None if change == "overwritten" else -1])
+
+    with pytest.raises(fe.CheckpointError, match="source/model.safetensors: the file was"):
+        fe.convert(weights.parent, tmp_path / "layer", table_type, progress=meddle)
+    assert {path.name for path in tmp_path.iterdir()} == {"source", "newer"}
 
 
 def test_what_convert_refuses(tmp_path, model):

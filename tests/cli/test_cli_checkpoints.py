@@ -1,5 +1,6 @@
 """`engram inspect`, `synth`, `convert` and `bench`."""
 
+import dataclasses
 import json
 import os
 import pty
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import relative_error
+from support import assert_accurate, qwen_tensors, relative_error, write_qwen, write_safetensors
 from support.command import command_line, engram, engram_error
 
 import flash_engram as fe
@@ -69,6 +70,30 @@ def test_convert_reports_the_true_error(tmp_path):
     assert inspect(target)["table_format"] == "nvfp4"
     engram("convert", source, target, "--table-type", "fp8", "--overwrite")
     assert inspect(target)["table_format"] == "fp8"
+
+
+@pytest.mark.parametrize(("answer", "added"), [("yes", 1), ("no", 0)])
+def test_zero_centered_norms(tmp_path, model, answer, added):
+    """A convolution of two axes is no writer's mark, and a mean of 0.4 tells nothing."""
+    names = ("key_norm", "query_norm", "conv_norm")
+    stored = {name: getattr(model, name) - 0.6 for name in names}
+    model = dataclasses.replace(model, **{name: stored[name] + added for name in names})
+    tensors = qwen_tensors(dataclasses.replace(model, **{name: stored[name] + 1 for name in names}))
+    (conv,) = (name for name in tensors if name.endswith("conv1d.weight"))
+    source = write_qwen(tmp_path / "source", model)
+    write_safetensors(source / "model.safetensors", tensors | {conv: model.conv})
+    ids, hidden = model.inputs(np.random.default_rng(0), (9,))
+    np.save(tmp_path / "h.npy", hidden)
+
+    flag = ("--zero-centered-norms", answer)
+    run = ("--ids", ids.tolist(), "--hidden", "h.npy", "-o", "out.npy", "--compare")
+    assert flag[0] in engram_error("run", source, *run, cwd=tmp_path)
+    engram("convert", source, tmp_path / "layer", *flag)
+    for layer in ((source, *flag), ("layer",)):
+        engram("run", *layer, *run, cwd=tmp_path)
+        assert_accurate(np.load(tmp_path / "out.npy"), model, ids, hidden)
+    engram("bench", source, *flag, "--decode", 1, "--prefill", 1, "--seconds", 0)
+    assert "maybe" in engram_error("bench", source, flag[0], "maybe", status=2)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

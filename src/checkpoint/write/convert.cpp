@@ -227,10 +227,6 @@ void add_small_tensors(const LayerDescription& d, SafetensorsWriter& writer) {
 
 ConvertReport convert_checkpoint(const CheckpointSource& source, const std::string& target,
                                  const ConvertOptions& options) {
-  if (source.tensor) {
-    bad_value("tensor: '{:.200}' was given, but only a whole Engram layer can be converted",
-              *source.tensor);
-  }
   const LayerDescription layer = read_checkpoint(source);
   Requantizer table(layer.table, options);
   expect_fit_target(source.path, target);
