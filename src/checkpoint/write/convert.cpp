@@ -28,7 +28,6 @@ struct RowBuffer {
   uint8_t* at(int plane, int64_t row) { return planes[plane].data() + row * strides[plane]; }
   RowBytes row(int64_t i) { return {{at(kCodes, i), at(kScales, i), at(kBiases, i)}}; }
 
-  /// Reads rather than maps, so that the source never counts towards the process's memory.
   void read(const StoredMatrix& table, int64_t first, int64_t rows) {
     resize(table.format, rows);
     for (int p = 0; p < kPlanes && strides[p] > 0; ++p) read_plane(table, p, first, rows, at(p, 0));
