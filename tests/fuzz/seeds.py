@@ -13,6 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import qwen_model
 from support.containers import gguf_blocks, onnx_export, write_gguf, write_onnx
 from support.deepseek import byte_level_tokenizer, write_deepseek
+from support.edited_graph import Graph, added_in_turn, channels_first, masked
 from support.formats import GGUF_DECODED, quantize_onnx_projection, write_format
 
 import flash_engram as fe
@@ -59,6 +60,10 @@ def onnx_seeds(folder):
         parts = write_onnx(folder / str(quantized), proto, divided=True)
         onnx.save(onnx.load(parts / "model.onnx"), parts / "inline.onnx")
         yield parts / "inline.onnx", parts / "engram.onnx", parts / "engram.onnx.data"
+    graph = Graph(qwen_model(**TINY))
+    for edit in (added_in_turn, masked, channels_first):
+        edit(graph)
+        yield (graph.save(folder),)
 
 
 def command_seeds(folder):

@@ -1,4 +1,4 @@
-// The few fields of onnx.proto that locate weights. A tensor that lies inside the file is only
+// The fields of onnx.proto that give nodes and weights. A tensor that lies inside the file is only
 // located, like one in external data.
 #include "checkpoint/containers/onnx.hpp"
 
@@ -134,20 +134,33 @@ StoredTensor tensor_of(const TensorFields& fields, GraphFiles& files) {
   return tensor;
 }
 
-/// Sets one key at most, however often a field repeats: the budget counts it once.
-void read_attribute(Reader attribute, JsonObject& attributes) {
+/// Sets one key, however often a field repeats: the budget counts it once. Returns the attribute's
+/// tensor, if it has one.
+std::optional<TensorFields> read_attribute(Reader attribute, JsonObject& attributes) {
   std::string name;
-  std::optional<std::variant<double, int64_t, std::string>> value;
+  std::variant<bool, double, int64_t, std::string> value = true;
+  std::vector<int64_t> list;
+  const auto add_item = [&](int64_t item) {  // one too many is enough to match no list of axes
+    if (std::ssize(list) <= limits::kRank) list.push_back(item);
+  };
+  std::optional<TensorFields> tensor;
   while (attribute.next()) {
     switch (attribute.tag_and_type()) {
       case bytes(1): name = attribute.get_string(); break;
       case single(2): value = double{attribute.get_float()}; break;
       case integer(3): value = attribute.get_int64(); break;
       case bytes(4): value = attribute.get_value_text(); break;
+      case bytes(5): tensor = read_tensor_fields(attribute.get_message()); break;
+      case integer(8): add_item(attribute.get_int64()); break;
+      case bytes(8):
+        for (Reader items = attribute.get_message(); !items.at_end();) add_item(items.get_int64());
+        break;
       default: attribute.skip();
     }
   }
-  if (value) std::visit([&](const auto& last) { attributes.set(name, last); }, *value);
+  std::visit([&](const auto& last) { attributes.set(name, last); }, value);
+  if (!list.empty()) attributes.set(name, list);
+  return tensor;
 }
 
 /// Bounds the memory that a file of tiny messages could ask for.
@@ -162,35 +175,48 @@ struct Budget {
   }
 };
 
-void read_node(Reader message, Budget& budget, OnnxGraph& graph) {
-  OnnxNode node;
+void add_tensor(const TensorFields& fields, const std::shared_ptr<GraphFiles>& files,
+                Container& container) {
+  if (const auto at = fields.external.find("location"); at != fields.external.end()) {
+    container.weight_files.insert(container.folder + at->second);
+  }
+  const auto open = [fields, files](const auto&) { return tensor_of(fields, *files); };
+  container.add(container.has(fields.name) ? name_within(*files->graph, fields.name) : fields.name,
+                Container::source(open));
+}
+
+void read_node(Reader message, Budget& budget, const std::shared_ptr<GraphFiles>& files,
+               Container& container) {
+  OnnxNode node{files->graph};
   JsonObject attributes;
+  std::optional<TensorFields> tensor;
   for (; message.next(); budget.spend()) {
     switch (message.tag_and_type()) {
       case bytes(1): node.inputs.push_back(message.get_string()); break;
-      case bytes(2): graph.producers.try_emplace(message.get_string(), graph.nodes.size()); break;
+      case bytes(2): node.outputs.push_back(message.get_string()); break;
+      case bytes(3): node.name = message.get_value_text(); break;
       case bytes(4): node.op = message.get_string(); break;
-      case bytes(5): read_attribute(message.get_message(), attributes); break;
+      case bytes(5): tensor = read_attribute(message.get_message(), attributes); break;
+      case bytes(7): node.domain = message.get_string(); break;
       default: message.skip();
     }
   }
+  if (node.op == "Constant" && tensor && node.outputs.size() == 1) {
+    tensor->name = node.outputs[0];
+    add_tensor(*tensor, files, container);
+  }
   node.attributes =
       std::move(attributes).finish(fmt::format("{}: {:.40}", budget.file.path(), node.op));
-  graph.nodes.push_back(std::move(node));
+  container.graph->add(std::move(node));
 }
 
 void read_graph(Reader graph, const std::shared_ptr<const File>& file, Container& container) {
   const auto files = std::make_shared<GraphFiles>(GraphFiles{file, container.folder});
   for (Budget budget{*file}; graph.next(); budget.spend()) {
     if (graph.tag_and_type() == bytes(1)) {
-      read_node(graph.get_message(), budget, *container.graph);
+      read_node(graph.get_message(), budget, files, container);
     } else if (graph.tag_and_type() == bytes(5)) {
-      const TensorFields fields = read_tensor_fields(graph.get_message());
-      if (const auto at = fields.external.find("location"); at != fields.external.end()) {
-        container.weight_files.insert(container.folder + at->second);
-      }
-      const auto open = [fields, files](const auto&) { return tensor_of(fields, *files); };
-      if (!container.has(fields.name)) container.add(fields.name, Container::source(open));
+      add_tensor(read_tensor_fields(graph.get_message()), files, container);
     } else {
       graph.skip();
     }
