@@ -20,7 +20,7 @@ constexpr int64_t kChunk = 16;
 struct Request {
   std::vector<int32_t> text;
   int64_t prompt_length = 0;
-  int64_t done = 0;  // tokens that the slot has accepted
+  int64_t done = 0;  // tokens that were accepted
   int32_t slot = -1;
   std::vector<float> output;
 };
@@ -30,7 +30,7 @@ struct Step {
   std::vector<int32_t> ids;
   std::vector<int32_t> offsets{0};
   std::vector<int32_t> slots;
-  std::vector<int32_t> has_state;
+  std::vector<int64_t> past_lengths;
   std::vector<int32_t> rejected;
 
   void add(const Request& request, std::mt19937& random) {
@@ -43,7 +43,8 @@ struct Step {
     }
     offsets.push_back(static_cast<int32_t>(ids.size()));
     slots.push_back(request.slot);
-    has_state.push_back(request.done > 0 ? 1 : 0);  // so a slot needs no reset between requests
+    // From this count a slot forgets a rejected draft, or the request that it served before.
+    past_lengths.push_back(request.done);
     rejected.push_back(wrong);
   }
 };
@@ -76,10 +77,9 @@ void serve(const engram::Layer& layer, int64_t channels, std::vector<Request>& r
                                                     .cu_seqlens = step.offsets,
                                                     .state = &state,
                                                     .slots = step.slots,
-                                                    .has_state = step.has_state});
+                                                    .past_lengths = step.past_lengths});
     std::vector<float> hidden = earlier_layers(step.ids, channels);
     layer.apply(pending, {.hidden = {hidden, {std::ssize(step.ids), channels}}});
-    state.rollback(step.slots, step.rejected);
 
     for (size_t b = 0; b < running.size(); ++b) {
       Request& request = *running[b];

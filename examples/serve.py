@@ -23,7 +23,7 @@ SLOTS, DRAFT, CHUNK = 4, 3, 16
 class Request:
     text: NDArray[np.int64]
     prompt_length: int
-    done: int = 0  # tokens that the slot has accepted
+    done: int = 0  # tokens that were accepted
     slot: int = -1
     output: list[NDArray[np.float32]] = field(default_factory=list)
 
@@ -56,13 +56,13 @@ def serve(layer: fe.Layer, requests: list[Request], rng: np.random.Generator) ->
         ids = np.concatenate(tokens)
         offsets = np.cumsum([0, *map(len, tokens)])
         slots = [request.slot for request in running]
-        has_state = [request.done > 0 for request in running]  # so a slot needs no reset
+        # From this count a slot forgets a rejected draft, or the request that it served before.
+        past = [request.done for request in running]
 
         pending = layer.prefetch(
-            ids, cu_seqlens=offsets, state=state, slots=slots, has_state=has_state
+            ids, cu_seqlens=offsets, state=state, slots=slots, past_lengths=past
         )
         hidden = layer.apply(pending, earlier_layers(layer, ids))
-        state.rollback(slots, rejected)
 
         for b, request in enumerate(running):
             request.output.append(hidden[offsets[b] : offsets[b + 1] - rejected[b]])

@@ -74,6 +74,14 @@ typedef void* engram_stream;
 /* Called on the caller's thread during long work. A non-zero result stops the work. */
 typedef int (*engram_progress)(void* user, int64_t done, int64_t total);
 
+/* Keeps a caller's memory alive. The library calls release(user) once, on any thread, when neither
+ * a handle nor a captured graph needs the memory any more; also if the call that took it fails.
+ * Without one, the caller keeps the memory as long as those. */
+typedef struct engram_owner {
+  void (*release)(void* user);
+  void* user;
+} engram_owner;
+
 /* The message of this thread's last failed call. Valid until its next failed call. */
 ENGRAM_API const char* engram_last_error(void);
 

@@ -20,7 +20,7 @@ ENGRAM_API engram_status engram_checkpoint_inspect(const engram_source* source, 
 
 /* For downloading no more than a layer needs. Given a folder that so far holds config.json and any
  * safetensors index, gives {"files": [...]}: the further files, relative to the folder. The text
- * is valid until this thread asks again. */
+ * is valid until this thread asks again. See also engram_source's `listing`. */
 ENGRAM_API engram_status engram_checkpoint_files(const engram_source* source, const char** json);
 
 /* For a program that writes results of its own. Fails if a file written to `path` would replace a
@@ -115,6 +115,7 @@ typedef struct engram_layer_arrays {
   int32_t dilation;                /* 0 for N */
   float epsilon;
   const float* conv_epsilon; /* NULL for epsilon */
+  engram_owner table_owner;
 } engram_layer_arrays;
 
 /* options may be NULL. The default dtype is the projection's, or float32 if that is quantized. */

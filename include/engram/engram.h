@@ -4,11 +4,13 @@
 
 #include "engram/base.h"
 #include "engram/checkpoint.h"
+#include "engram/hasher.h"
 #include "engram/layer.h"
 #include "engram/memory.h"
 #include "engram/ops.h"
 #include "engram/state.h"
 #include "engram/stored_rows.h"
+#include "engram/table.h"
 #include "engram/webgpu.h"
 
 #endif

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "engram/engram.h"
+#include "engram/hasher.hpp"
 #include "engram/layer.hpp"
 #include "engram/ops.hpp"
+#include "engram/table.hpp"
 #include "engram/tensor.hpp"

@@ -6,11 +6,11 @@
 #ifndef ENGRAM_LAYER_H
 #define ENGRAM_LAYER_H
 
-#include "engram/base.h"
-#include "engram/source.h"
+#include "engram/batch.h"
+#include "engram/hasher.h"
+#include "engram/table.h"
 
 typedef struct engram_layer engram_layer;
-typedef struct engram_state engram_state;
 typedef struct engram_pending engram_pending;
 
 /* How a layer runs, wherever its weights come from. */
@@ -21,12 +21,15 @@ typedef struct engram_layer_options {
   const char* projection; /* "default", or "fp8" to trade accuracy for speed */
   int32_t dtype;          /* of the hidden state; 0 for the checkpoint's */
   int32_t threads;        /* 1 is the caller's alone; 0 follows engram_set_num_threads */
-  int32_t shard_rank;     /* which share of the table's rows to hold ... */
+  int32_t shard_rank;     /* which part of the table's rows to hold ... */
   int32_t shard_count;    /* ... of how many; 0 for the whole table */
   int64_t cache_bytes;    /* bounds the cache of a table on disk; 0 for the default, -1 for none */
   const char* shared_table; /* a name under which processes share one host copy */
   engram_progress progress; /* in bytes of the table */
   void* progress_user;
+  /* Takes the place of the checkpoint's table, and so of all the options that concern that. It must
+   * be on the layer's device, and may serve several layers. */
+  engram_table* embedding;
 } engram_layer_options;
 
 typedef struct engram_layer_info {
@@ -48,35 +51,10 @@ typedef struct engram_layer_info {
   int64_t vocab_size;
   int64_t table_rows;
   int64_t table_bytes;
-  int64_t first_row; /* the share that this layer holds */
+  int64_t first_row; /* the range of rows that this layer holds */
   int64_t held_rows;
+  uint64_t fingerprint; /* of the hash and the dense weights, in any storage format */
 } engram_layer_info;
-
-/* Totals since the layer was loaded, of the rows that the host gathered. */
-typedef struct engram_table_stats {
-  size_t struct_size;
-  int64_t rows;
-  int64_t hits; /* rows that needed no read from disk */
-  int64_t bytes_read;
-  int64_t cached_bytes;
-  double seconds_waited;
-} engram_table_stats;
-
-/* The tokens of one call. Integer arrays are int32 or int64; mask and has_state may also be bool
- * or 8-bit. */
-typedef struct engram_batch {
-  size_t struct_size;
-  const engram_tensor* input_ids;        /* (B,S), or (T) with cu_seqlens */
-  const engram_tensor* cu_seqlens;       /* (B+1); tokens after the last offset pass through */
-  engram_state* state;                   /* without it every sequence is new */
-  const engram_tensor* slots;            /* (B), default 0..B-1; a negative one passes through */
-  const engram_tensor* mask;             /* like input_ids; zero marks padding */
-  const engram_tensor* has_state;        /* (B); zero starts the sequence anew */
-  const engram_tensor* past_ids;         /* (B,N-1), newest last, negative for missing */
-  const engram_tensor* snapshot_targets; /* (B) slots, negative for none, that get the state ... */
-  const engram_tensor* snapshot_offsets; /* (B) ... after this many tokens */
-  const engram_tensor* rows; /* input_ids' shape plus (heads,row_width), in place of the table */
-} engram_batch;
 
 /* The hidden state of one call, in the layer's dtype. */
 typedef struct engram_activations {
@@ -98,9 +76,23 @@ ENGRAM_API engram_status engram_layer_get_info(const engram_layer* layer, engram
 ENGRAM_API engram_status engram_layer_stats(const engram_layer* layer, engram_table_stats* stats);
 ENGRAM_API engram_status engram_layer_set_num_threads(engram_layer* layer, int32_t threads);
 
-/* Allocates the scratch of one call at a time, of up to this size. */
+/* New handles to the layer's parts, which the caller frees. They share its threads and its faults.
+ */
+ENGRAM_API engram_status engram_layer_get_hasher(const engram_layer* layer, engram_hasher** hasher);
+ENGRAM_API engram_status engram_layer_get_table(const engram_layer* layer, engram_table** table);
+
+/* Allocates the scratch of one eager call at a time, of up to this size. */
 ENGRAM_API engram_status engram_layer_reserve(engram_layer* layer, int64_t max_tokens,
                                               int64_t max_sequences);
+
+/* Scratch in the caller's memory: `buffer` is contiguous, on the layer's device, and has at least
+ * engram_layer_workspace_bytes. From now on the eager calls and the captured graphs that fit it all
+ * use it, and the caller runs them one at a time. A prefetch runs until its apply. */
+ENGRAM_API engram_status engram_layer_workspace_bytes(const engram_layer* layer, int64_t max_tokens,
+                                                      int64_t max_sequences, int64_t* bytes);
+ENGRAM_API engram_status engram_layer_reserve_in(engram_layer* layer, int64_t max_tokens,
+                                                 int64_t max_sequences, const engram_tensor* buffer,
+                                                 engram_owner owner);
 
 /* out = hidden + the memory term. Updates the batch's state. */
 ENGRAM_API engram_status engram_layer_forward(engram_layer* layer, const engram_batch* batch,
@@ -111,12 +103,12 @@ ENGRAM_API engram_status engram_layer_forward(engram_layer* layer, const engram_
 ENGRAM_API engram_status engram_layer_row_ids(engram_layer* layer, const engram_batch* batch,
                                               const engram_tensor* out, engram_stream stream);
 
-/* out: row_ids' shape plus (row_width). Zeros for the id -1 and for another share's rows. */
+/* out: row_ids' shape plus (row_width). Zeros for the id -1 and for rows that are not held. */
 ENGRAM_API engram_status engram_layer_lookup(engram_layer* layer, const engram_tensor* row_ids,
                                              const engram_tensor* out, engram_stream stream);
 
-/* Starts all that needs only the ids. The batch's arrays stay alive and unchanged until the
- * pending call is applied or freed. */
+/* Starts all that needs only the ids. It copies the batch's arrays, in the stream's order, so they
+ * may be changed at once. */
 ENGRAM_API engram_status engram_layer_prefetch(engram_layer* layer, const engram_batch* batch,
                                                engram_stream stream, engram_pending** pending);
 
@@ -125,10 +117,13 @@ ENGRAM_API engram_status engram_layer_apply(engram_layer* layer, engram_pending*
                                             const engram_activations* activations,
                                             engram_stream stream);
 
-/* Needed after apply too. Before it, drops the call, whose stream must still exist. */
+/* Needed after apply too. Before it, drops the call, and waits for what has begun of it. */
 ENGRAM_API void engram_pending_free(engram_pending* pending);
 
-/* Waits for the stream, reports the first bad value that the device met, and forgets it. */
+/* On a GPU, a bad value or a failed read makes its sequence or row NaN, and a later call reports
+ * the first such fault as soon as the host can see it. These two do only that: check after waiting
+ * for the stream, and poll with no wait. */
 ENGRAM_API engram_status engram_layer_check(engram_layer* layer, engram_stream stream);
+ENGRAM_API engram_status engram_layer_poll(engram_layer* layer);
 
 #endif

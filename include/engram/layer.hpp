@@ -1,81 +1,18 @@
-// The layer and its state in C++. engram/layer.h and engram/state.h say what each call does.
+// The layer in C++. engram/layer.h and engram/state.h say what each call does.
 #pragma once
 
 #include <memory>
 #include <optional>
 
-#include "engram/state.h"
+#include "engram/hasher.hpp"
 #include "engram/stored_rows.h"
-#include "engram/tensor.hpp"
+#include "engram/table.hpp"
 
 namespace engram {
 inline namespace api {
 
-class State {
- public:
-  /// Takes ownership.
-  explicit State(engram_state* handle) : handle_(handle, engram_state_free) {}
-  engram_state* get() const { return handle_.get(); }
-
-  void reset(const Tensor& slots, engram_stream stream = nullptr) const {
-    check(engram_state_reset(get(), slots.get(), stream));
-  }
-
-  void fork(const Tensor& sources, const Tensor& targets, engram_stream stream = nullptr) const {
-    check(engram_state_fork(get(), sources.get(), targets.get(), stream));
-  }
-
-  void rollback(const Tensor& slots, const Tensor& counts, engram_stream stream = nullptr) const {
-    check(engram_state_rollback(get(), slots.get(), counts.get(), stream));
-  }
-
-  std::vector<uint8_t> save(int64_t slot, engram_stream stream = nullptr) const {
-    size_t size = 0;
-    check(engram_state_save(get(), slot, nullptr, 0, &size, stream));
-    std::vector<uint8_t> data(size);
-    check(engram_state_save(get(), slot, data.data(), data.size(), &size, stream));
-    data.resize(size);
-    return data;
-  }
-
-  void restore(int64_t slot, std::span<const uint8_t> data, engram_stream stream = nullptr) const {
-    check(engram_state_restore(get(), slot, data.data(), data.size(), stream));
-  }
-
- private:
-  std::unique_ptr<engram_state, void (*)(engram_state*)> handle_;
-};
-
 /// Destroying it before Layer::apply drops the call.
 using Pending = std::unique_ptr<engram_pending, void (*)(engram_pending*)>;
-
-/// The fields of engram_batch, for designated initializers.
-struct Batch {
-  Tensor input_ids = {};
-  Tensor cu_seqlens = {};
-  State* state = nullptr;
-  Tensor slots = {};
-  Tensor mask = {};
-  Tensor has_state = {};
-  Tensor past_ids = {};
-  Tensor snapshot_targets = {};
-  Tensor snapshot_offsets = {};
-  Tensor rows = {};
-
-  engram_batch get() const {
-    return {sizeof(engram_batch),
-            input_ids.get(),
-            cu_seqlens.get(),
-            state == nullptr ? nullptr : state->get(),
-            slots.get(),
-            mask.get(),
-            has_state.get(),
-            past_ids.get(),
-            snapshot_targets.get(),
-            snapshot_offsets.get(),
-            rows.get()};
-  }
-};
 
 struct Activations {
   Tensor hidden = {};
@@ -93,6 +30,7 @@ struct StateOptions {
   int32_t max_rollback = 0;
   Tensor buffer = {};
   std::optional<int64_t> null_slot = {};
+  engram_owner buffer_owner = {};
 };
 
 class Layer {
@@ -101,19 +39,37 @@ class Layer {
   explicit Layer(engram_layer* handle) : handle_(handle, engram_layer_free) {}
   engram_layer* get() const { return handle_.get(); }
 
-  /// The options' struct_size is set here.
-  static Layer load(const std::string& path, engram_layer_options options = {},
-                    std::optional<int32_t> layer = {}, const Tensor& token_map = {}) {
+  /// Both struct_size are set here.
+  static Layer load(engram_source source, engram_layer_options options = {}) {
+    source.struct_size = sizeof source;
     options.struct_size = sizeof options;
-    const engram_source source{sizeof source, path.c_str(), layer ? &*layer : nullptr,
-                               token_map.get()};
     engram_layer* handle = nullptr;
     api::check(engram_layer_load(&source, &options, &handle));
     return Layer(handle);
   }
+  static Layer load(const std::string& path, const engram_layer_options& options = {},
+                    std::optional<int32_t> layer = {}, const Tensor& token_map = {}) {
+    engram_source source{};
+    source.path = path.c_str();
+    source.layer = layer ? &*layer : nullptr;
+    source.token_map = token_map.get();
+    return load(source, options);
+  }
 
-  engram_layer_info info() const { return read<engram_layer_info>(engram_layer_get_info); }
-  engram_table_stats stats() const { return read<engram_table_stats>(engram_layer_stats); }
+  Hasher hasher() const {
+    engram_hasher* handle = nullptr;
+    api::check(engram_layer_get_hasher(get(), &handle));
+    return Hasher(handle);
+  }
+
+  Table embedding() const {
+    engram_table* handle = nullptr;
+    api::check(engram_layer_get_table(get(), &handle));
+    return Table(handle);
+  }
+
+  engram_layer_info info() const { return read_from(engram_layer_get_info, get()); }
+  engram_table_stats stats() const { return read_from(engram_layer_stats, get()); }
 
   void set_num_threads(int32_t threads) const {
     api::check(engram_layer_set_num_threads(get(), threads));
@@ -123,6 +79,17 @@ class Layer {
     api::check(engram_layer_reserve(get(), max_tokens, max_sequences));
   }
 
+  int64_t workspace_bytes(int64_t max_tokens, int64_t max_sequences) const {
+    int64_t bytes = 0;
+    api::check(engram_layer_workspace_bytes(get(), max_tokens, max_sequences, &bytes));
+    return bytes;
+  }
+
+  void reserve(int64_t max_tokens, int64_t max_sequences, const Tensor& buffer,
+               engram_owner owner = {}) const {
+    api::check(engram_layer_reserve_in(get(), max_tokens, max_sequences, buffer.get(), owner));
+  }
+
   int64_t state_bytes(int32_t max_rollback = 0) const {
     int64_t bytes = 0;
     api::check(engram_layer_state_bytes(get(), max_rollback, &bytes));
@@ -130,9 +97,12 @@ class Layer {
   }
 
   State new_state(const StateOptions& options) const {
-    const engram_state_options given{sizeof given, options.slots, options.max_rollback,
+    const engram_state_options given{sizeof given,
+                                     options.slots,
+                                     options.max_rollback,
                                      options.buffer.get(),
-                                     options.null_slot ? &*options.null_slot : nullptr};
+                                     options.null_slot ? &*options.null_slot : nullptr,
+                                     options.buffer_owner};
     engram_state* handle = nullptr;
     api::check(engram_layer_new_state(get(), &given, &handle));
     return State(handle);
@@ -179,16 +149,9 @@ class Layer {
   void check(engram_stream stream = nullptr) const {
     api::check(engram_layer_check(get(), stream));
   }
+  void poll() const { api::check(engram_layer_poll(get())); }
 
  private:
-  template <class Result>
-  Result read(engram_status (*call)(const engram_layer*, Result*)) const {
-    Result result{};
-    result.struct_size = sizeof result;
-    api::check(call(get(), &result));
-    return result;
-  }
-
   std::unique_ptr<engram_layer, void (*)(engram_layer*)> handle_;
 };
 

@@ -11,7 +11,7 @@ typedef struct engram_buffer engram_buffer;
 ENGRAM_API engram_status engram_buffer_allocate(const char* device, int64_t bytes,
                                                 engram_buffer** buffer);
 
-/* Work that still uses the memory ends first. Takes NULL. */
+/* Only after the work that uses it has ended; see engram_device_wait. Takes NULL. */
 ENGRAM_API void engram_buffer_free(engram_buffer* buffer);
 
 /* Points `tensor` at the buffer's start: sets its data, byte_offset, memory and device_index, and

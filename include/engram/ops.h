@@ -125,6 +125,12 @@ ENGRAM_API engram_status engram_ops_varlen_causal_conv_with_state(const engram_c
                                                                   const engram_op_call* call,
                                                                   engram_stream stream);
 
+/* A GPU records bad offsets, and in a graph bad vocab_sizes, and a later operator on that device
+ * reports the first as soon as the host can see it. These two do only that: check after waiting for
+ * the stream, and poll with no wait. */
+ENGRAM_API engram_status engram_ops_check(const char* device, engram_stream stream);
+ENGRAM_API engram_status engram_ops_poll(const char* device);
+
 ENGRAM_API engram_status engram_ops_ngram_hash_mapping_plan(const engram_hash_args* args,
                                                             engram_op_plan* plan);
 ENGRAM_API engram_status engram_ops_varlen_ngram_hash_mapping_plan(const engram_hash_args* args,

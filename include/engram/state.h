@@ -10,9 +10,11 @@ typedef struct engram_state_options {
   int64_t slots;        /* may be 0 with a buffer, whose rows are then counted */
   int32_t max_rollback; /* tokens that a slot can forget */
   /* (slots, at least engram_layer_state_bytes) uint8 on the layer's device, with any row stride.
-   * It is used as it is: a copy of a row is a fork, and a row of zeros is a new sequence. */
+   * It is used as it is: a copy of a row is a fork, and a row of zeros is a new sequence. A
+   * row that is neither is refused, unless the call starts its sequence anew. */
   const engram_tensor* buffer;
   const int64_t* null_slot; /* a slot number that acts as a negative one */
+  engram_owner buffer_owner;
 } engram_state_options;
 
 ENGRAM_API engram_status engram_layer_state_bytes(const engram_layer* layer, int32_t max_rollback,

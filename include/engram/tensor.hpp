@@ -34,6 +34,15 @@ inline void check(engram_status status) {
   if (status != ENGRAM_OK) throw Error(status, engram_last_error());
 }
 
+/// The struct that a call of the C interface fills in.
+template <class Result, class Handle>
+Result read_from(engram_status (*call)(const Handle*, Result*), const Handle* handle) {
+  Result result{};
+  result.struct_size = sizeof result;
+  check(call(handle, &result));
+  return result;
+}
+
 /// The engram_dtype of a C++ type. Specialise it for your own 16-bit floats.
 template <class T>
 inline constexpr engram_dtype kDTypeOf = ENGRAM_DTYPE_NONE;

@@ -1,2 +1,2 @@
 engram_part(base)
-target_link_libraries(engram_base PUBLIC fmt::fmt Threads::Threads)
+target_link_libraries(engram_base PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})

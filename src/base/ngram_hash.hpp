@@ -5,6 +5,12 @@
 
 namespace engram {
 
+/// The row id of a token that passes through. It reads as zeros.
+constexpr int64_t kNoRow = -1;
+
+/// What a GPU gives for the rows of a sequence at fault. A lookup refuses it as out of range.
+constexpr int64_t kBadRow = -2;
+
 /// A token that is missing or masked.
 constexpr int64_t kNoToken = -1;
 

@@ -10,6 +10,12 @@
 #define ENGRAM_HD inline
 #endif
 
+#ifdef __CUDA_ARCH__
+#define ENGRAM_NO_UNROLL _Pragma("unroll 1")
+#else
+#define ENGRAM_NO_UNROLL
+#endif
+
 namespace engram {
 
 /// Reads at any alignment: files and callers' buffers promise none.

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
-#include <optional>
 
 #include "base/error.hpp"
 
@@ -40,21 +39,6 @@ void copy_axis(uint8_t* to, const uint8_t* from, const Tensor& target, const Ten
   } else {
     for (int64_t i = 0; i < count; ++i) memcpy(to + i * to_step, from + i * from_step, size);
   }
-}
-
-/// How far `out` starts behind `in`, if they share a byte.
-std::optional<int64_t> overlap_of(const Tensor& out, const Tensor& in) {
-  // A strided tensor is copied before it is used, so only two contiguous ones can collide.
-  if (!out || !in || out.place != in.place || !out.is_contiguous() || !in.is_contiguous())
-    return {};
-  const bool by_handle = out.place.memory == ENGRAM_MEMORY_WEBGPU;
-  if (by_handle && out.data.base != in.data.base) return {};
-  const auto start = [](const Tensor& t) {
-    return reinterpret_cast<intptr_t>(t.data.base) + t.data.offset;
-  };
-  const int64_t shift = start(out) - start(in);
-  if (shift >= in.bytes() || -shift >= out.bytes()) return {};
-  return shift;
 }
 
 }  // namespace
@@ -150,22 +134,6 @@ void expect_shape(std::string_view name, const Tensor& tensor, const Shape& shap
   if (!tensor || tensor.shape == shape) return;
   bad_value("{}: the shape is {}, but must be {} ({})", name, tensor.shape.text(), shape.text(),
             meaning);
-}
-
-void expect_same_or_apart(std::string_view out_name, const Tensor& out, std::string_view in_name,
-                          const Tensor& in) {
-  const int64_t shift = overlap_of(out, in).value_or(0);
-  if (shift == 0) return;
-  bad_value("{}: it overlaps {} at a distance of {} bytes, but must be the same array or apart",
-            out_name, in_name, shift);
-}
-
-void expect_apart(std::string_view out_name, const Tensor& out, std::string_view in_name,
-                  const Tensor& in) {
-  if (const auto shift = overlap_of(out, in)) {
-    bad_value("{}: it overlaps {} at a distance of {} bytes, but must be apart", out_name, in_name,
-              *shift);
-  }
 }
 
 }  // namespace engram

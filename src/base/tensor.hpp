@@ -73,6 +73,12 @@ struct Tensor {
   int64_t bytes() const { return bytes_of(dtype, elements()); }
   bool is_contiguous() const;
 
+  /// The first element's address as a number; on WebGPU, its offset in its buffer.
+  int64_t position() const {
+    const bool by_handle = place.memory == ENGRAM_MEMORY_WEBGPU;
+    return (by_handle ? 0 : reinterpret_cast<intptr_t>(data.base)) + data.offset;
+  }
+
   /// For a contiguous tensor of integers; absent if this is.
   IntArray ints() const { return {data, static_cast<int32_t>(bytes_of(dtype))}; }
 };
@@ -86,11 +92,5 @@ void expect_dtype(std::string_view name, const Tensor& tensor, std::initializer_
 void expect_rank(std::string_view name, const Tensor& tensor, int rank, std::string_view axes);
 void expect_shape(std::string_view name, const Tensor& tensor, const Shape& shape,
                   std::string_view meaning);
-
-/// `out` may be exactly `in`, or apart from it. Anything between would read what it has written.
-void expect_same_or_apart(std::string_view out_name, const Tensor& out, std::string_view in_name,
-                          const Tensor& in);
-void expect_apart(std::string_view out_name, const Tensor& out, std::string_view in_name,
-                  const Tensor& in);
 
 }  // namespace engram

@@ -1,1 +1,1 @@
-engram_part(batch USES base)
+engram_part(batch USES device)

@@ -1,30 +1,41 @@
 // The sequences of one layer call, and the table rows of their tokens.
 //
 // A GPU runs these functions before anyone has checked the arrays' contents, so they stay inside
-// the arrays whatever those hold. batch/fault.hpp says what is wrong with them.
+// the arrays whatever those hold. batch/checks.hpp says what is wrong with them.
 #pragma once
+
+#include <array>
 
 #include "base/ngram_hash.hpp"
 #include "batch/slot.hpp"
+#include "device/fault.hpp"
+#include "engram/batch.h"
 
 namespace engram {
 
-/// The row id of a token that passes through. It reads as zeros.
-constexpr int64_t kNoRow = -1;
-
+/// The flat arrays of engram/batch.h, in the device's memory. All but input_ids may be absent.
 struct Batch {
   int64_t tokens = 0;
   int64_t sequences = 0;
-  IntArray ids;               // [tokens]
-  IntArray offsets;           // [sequences + 1]; absent: all have tokens / sequences tokens
-  IntArray slots;             // [sequences]; absent: sequence b has slot b
-  IntArray mask;              // [tokens], optional
-  IntArray has_state;         // [sequences], optional
-  IntArray past_ids;          // [sequences, order - 1], optional
-  IntArray snapshot_targets;  // [sequences], optional
-  IntArray snapshot_offsets;  // [sequences], with snapshot_targets
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name that is declared
+#define ENGRAM_ARRAY(name, ...) IntArray name;
+  ENGRAM_BATCH_FIELDS(ENGRAM_ARRAY, ENGRAM_BATCH_SKIP, ENGRAM_BATCH_SKIP)
+#undef ENGRAM_ARRAY
   StateView state;
 };
+
+/// A copy of one array of a batch.
+struct ArrayCopy {
+  Address to;
+  Address from;
+  int64_t bytes = 0;
+};
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the terms of a sum
+#define ENGRAM_ONE(...) +1
+using ArrayCopies =
+    std::array<ArrayCopy, 0 ENGRAM_BATCH_FIELDS(ENGRAM_ONE, ENGRAM_BATCH_SKIP, ENGRAM_BATCH_SKIP)>;
+#undef ENGRAM_ONE
 
 struct HashParams {
   int32_t order = 0;
@@ -43,9 +54,10 @@ struct Sequence {
   int64_t begin = 0;
   int64_t end = 0;
   int64_t slot = -1;
-  bool live = false;                 // false if it is empty or passes through
   const uint8_t* history = nullptr;  // its slot's bytes; null if it starts anew
-  SlotHeader header = {0, 0};
+  SlotHeader header = {};            // where it goes on, after any rollback to its past length
+  bool live = false;                 // false if it is empty or passes through
+  bool reads_slot = false;           // what it starts from depends on its slot, blank or not
 
   ENGRAM_HD int64_t length() const { return end - begin; }
 };
@@ -55,9 +67,9 @@ ENGRAM_HD Sequence sequence_span(const Batch& batch, int64_t b) {
   Sequence s;
   s.index = b;
   if (b >= batch.sequences) return s;
-  if (batch.offsets) {
-    s.begin = clamp(batch.offsets[b], 0, batch.tokens);
-    s.end = clamp(batch.offsets[b + 1], s.begin, batch.tokens);
+  if (batch.cu_seqlens) {
+    s.begin = clamp(batch.cu_seqlens[b], 0, batch.tokens);
+    s.end = clamp(batch.cu_seqlens[b + 1], s.begin, batch.tokens);
   } else {
     s.begin = b * (batch.tokens / batch.sequences);
     s.end = s.begin + batch.tokens / batch.sequences;
@@ -67,11 +79,39 @@ ENGRAM_HD Sequence sequence_span(const Batch& batch, int64_t b) {
   return s;
 }
 
-ENGRAM_HD Sequence with_header(const Batch& batch, Sequence s) {
-  if (s.live && batch.state && (!batch.has_state || batch.has_state[s.index] != 0)) {
-    s.history = batch.state.slot(s.slot);
-    s.header = batch.state.layout.header(s.history);
+/// Finds where a sequence goes on. One whose slot or past length is at fault starts anew.
+ENGRAM_HD Fault read_header(const Batch& batch, Sequence& s) {
+  if (!s.live || !batch.state) return {};
+  const int64_t past = batch.past_lengths ? batch.past_lengths[s.index] : 0;
+  if (past < 0 || past >= kUnknownCount) {
+    return {FaultKind::kPastLengthRange, s.index, past, kUnknownCount - 1};
   }
+  s.header.count = static_cast<uint32_t>(past);
+  s.reads_slot =
+      (!batch.has_state || batch.has_state[s.index] != 0) && (!batch.past_lengths || past > 0);
+  if (!s.reads_slot) return {};
+
+  const SlotLayout& layout = batch.state.layout;
+  const uint8_t* slot = batch.state.slot(s.slot);
+  SlotHeader header = SlotLayout::header(slot);
+  if (!layout.accepts(header)) return {FaultKind::kForeignSlot, s.index, s.slot};
+  if (batch.past_lengths && header.count != past) {
+    const int64_t back = header.count == kUnknownCount ? 0 : header.count - past;
+    if (back < 0) return {FaultKind::kPastLengthAhead, s.index, past, header.count};
+    if (back > header.allowance) {
+      return {FaultKind::kPastLengthBehind, s.index, past, header.count - header.allowance};
+    }
+    header = layout.advanced(header, -back);
+    header.count = s.header.count;
+    header.allowance = static_cast<uint16_t>(clamp(header.allowance, 0, past));
+  }
+  s.header = header;
+  if (!header.is_blank()) s.history = slot;
+  return {};
+}
+
+ENGRAM_HD Sequence with_header(const Batch& batch, Sequence s) {
+  read_header(batch, s);
   return s;
 }
 
@@ -81,8 +121,8 @@ ENGRAM_HD Sequence sequence_at(const Batch& batch, int64_t b) {
 
 /// The index of the sequence that holds a token; batch.sequences after the last offset.
 ENGRAM_HD int64_t sequence_index_of(const Batch& batch, int64_t token) {
-  if (!batch.offsets) return token / (batch.tokens / batch.sequences);
-  return span_holding(batch.offsets, batch.sequences, token);
+  if (!batch.cu_seqlens) return token / (batch.tokens / batch.sequences);
+  return span_holding(batch.cu_seqlens, batch.sequences, token);
 }
 
 /// The sequence that holds a token. It is not live if the token passes through.
@@ -101,7 +141,7 @@ ENGRAM_HD int64_t token_at(const Batch& batch, const HashParams& hash, const Seq
                            int64_t position) {
   int64_t id = kNoToken;
   if (position >= 0) {
-    if (!is_masked(batch, s.begin + position)) id = batch.ids[s.begin + position];
+    if (!is_masked(batch, s.begin + position)) id = batch.input_ids[s.begin + position];
   } else if (batch.past_ids && position > -hash.order) {
     id = batch.past_ids[(s.index + 1) * (hash.order - 1) + position];
   } else if (s.history != nullptr) {
@@ -137,11 +177,18 @@ ENGRAM_HD int64_t row_id_of(const Batch& batch, const HashParams& hash, const Se
   return hash.heads[head].row(ngram.mix);
 }
 
-/// Changes when a write to the slot could change the rows of the sequence's next tokens.
-ENGRAM_HD uint32_t slot_stamp(const Batch& batch, const HashParams& hash, const Sequence& s) {
-  uint32_t stamp = s.header.head * 65537 + s.header.allowance;
-  for (int32_t k = 1; s.live && k < hash.order; ++k) {
-    stamp = stamp * 0x9E3779B1 + static_cast<uint32_t>(token_at(batch, hash, s, -k));
+/// Changes when a write to a slot could change the rows of the next tokens of the sequence that
+/// goes on from `from`. A prefetch takes it, and its apply takes it again with the same `from`.
+ENGRAM_HD uint32_t slot_stamp(const Batch& batch, const HashParams& hash, const uint8_t* slot,
+                              const SlotHeader& from) {
+  constexpr uint32_t kMix = 0x9E3779B1;
+  const auto stamp_of = [](const SlotHeader& h) {
+    return ((h.head * 65537U + h.allowance) * kMix + h.count) * kMix + h.tag;
+  };
+  uint32_t stamp = stamp_of(SlotLayout::header(slot)) * kMix + stamp_of(from);
+  ENGRAM_NO_UNROLL
+  for (int32_t back = batch.past_ids ? 0 : hash.order - 1; back > 0; --back) {
+    stamp = stamp * kMix + SlotLayout::token(slot, batch.state.layout.before(from.head, back));
   }
   return stamp;
 }

@@ -1,4 +1,4 @@
-engram_part(c_api USES runtime checkpoint)
+engram_part(c_api USES layer registry checkpoint)
 target_compile_definitions(engram_c_api PRIVATE ENGRAM_VERSION="${PROJECT_VERSION}")
 
 add_library(engram SHARED $<TARGET_OBJECTS:engram_c_api>)

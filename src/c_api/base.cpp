@@ -1,8 +1,8 @@
 #include "engram/base.h"
 
+#include "backends/registry/devices.hpp"
 #include "base/threads.hpp"
 #include "c_api/boundary.hpp"
-#include "runtime/devices.hpp"
 
 using engram::guarded;
 using engram::required;

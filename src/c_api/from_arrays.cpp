@@ -18,8 +18,7 @@ engram::MatrixArrays to_matrix(const std::string& name, const engram_matrix* giv
   return matrix;
 }
 
-engram::LayerArrays to_arrays(const engram_layer_arrays* given) {
-  const auto in = read_struct("arrays", given);
+engram::LayerArrays to_arrays(const engram_layer_arrays& in) {
   engram::LayerArrays arrays{
       .multipliers = to_tensor("multipliers", in.multipliers),
       .head_sizes = to_tensor("head_sizes", in.head_sizes),
@@ -51,9 +50,14 @@ engram::LayerArrays to_arrays(const engram_layer_arrays* given) {
 engram_status engram_layer_from_arrays(const engram_layer_arrays* arrays,
                                        const engram_layer_options* options, engram_layer** layer) {
   return guarded([&] {
+    const auto in = read_struct("arrays", arrays);
+    const engram::Buffer owner = engram::to_owner(in.table_owner);
     engram_layer*& result = required("layer", layer);
-    const engram::LayerOptions how = engram::to_layer_options(options);
-    const engram::LayerDescription what = engram::describe_arrays(to_arrays(arrays));
+    engram::LayerOptions how = engram::to_layer_options(options);
+    if (how.given_table)
+      engram::bad_value("embedding: a layer from arrays has its table among them");
+    how.table_owner = owner;
+    const engram::LayerDescription what = engram::describe_arrays(to_arrays(in));
     result = new engram_layer{std::make_shared<engram::Layer>(what, how)};
   });
 }

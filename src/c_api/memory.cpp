@@ -1,7 +1,7 @@
 #include "engram/memory.h"
 
+#include "backends/registry/devices.hpp"
 #include "c_api/boundary.hpp"
-#include "runtime/devices.hpp"
 
 struct engram_buffer {
   std::shared_ptr<engram::Memory> memory;

@@ -1,7 +1,8 @@
 #include "engram/ops.h"
 
+#include "backends/registry/devices.hpp"
 #include "c_api/boundary.hpp"
-#include "runtime/operators.hpp"
+#include "onnx_ops/operators.hpp"
 
 namespace engram {
 namespace {
@@ -87,9 +88,16 @@ ConvArgs read_args(const engram_conv_args* given, Form form) {
           in.state_update_capacity};
 }
 
+Context& context_named(const char* device) {
+  return operator_context(*backend_named(&required("device", device)));
+}
+
 OperatorCall read_call(const engram_op_call* given, const Results& results, engram_stream stream) {
   const auto in = read_struct("call", given);
-  OperatorCall call{results, {}, in.device, in.threads, stream};
+  OperatorCall call{
+      results,    {},
+      in.device,  [](std::string_view name) -> Backend& { return *backend_named(name); },
+      in.threads, stream};
   for (int i = 0; i < kMaxResults; ++i) {
     if (in.outputs[i] == nullptr) continue;
     if (results[i].name == nullptr) bad_value("outputs: this operator has no output {}", i);
@@ -140,3 +148,11 @@ ENGRAM_DEFINE_OPERATOR(engram_gate, engram_gate_args, kDense)
 ENGRAM_DEFINE_OPERATOR(gather_block_quantized, engram_gather_args, kDense)
 ENGRAM_DEFINE_OPERATOR(causal_conv_with_state, engram_conv_args, kDense)
 ENGRAM_DEFINE_OPERATOR(varlen_causal_conv_with_state, engram_conv_args, kPacked)
+
+engram_status engram_ops_check(const char* device, engram_stream stream) {
+  return engram::guarded([&] { engram::context_named(device).check(true, stream); });
+}
+
+engram_status engram_ops_poll(const char* device) {
+  return engram::guarded([&] { engram::context_named(device).check(false, nullptr); });
+}

@@ -1,7 +1,7 @@
-#include "runtime/state.hpp"
+#include "mixer/state.hpp"
 
 #include "c_api/handles.hpp"
-#include "runtime/saved_state.hpp"
+#include "mixer/saved_state.hpp"
 
 namespace {
 
@@ -16,19 +16,20 @@ engram::State& state_of(engram_state* handle) { return *required("state", handle
 engram_status engram_layer_state_bytes(const engram_layer* layer, int32_t max_rollback,
                                        int64_t* bytes) {
   return guarded([&] {
-    required("bytes", bytes) =
-        engram::layer_of(layer).constants().slot_layout(max_rollback).bytes();
+    required("bytes", bytes) = engram::layer_of(layer).mixer()->slot_layout(max_rollback).bytes();
   });
 }
 
 engram_status engram_layer_new_state(engram_layer* layer, const engram_state_options* options,
                                      engram_state** state) {
   return guarded([&] {
-    engram_state*& result = required("state", state);
     const auto in = engram::read_struct("options", options);
-    engram::StateOptions how{in.slots, in.max_rollback, to_tensor("buffer", in.buffer)};
+    const engram::Buffer owner = engram::to_owner(in.buffer_owner);
+    engram_state*& result = required("state", state);
+    engram::StateOptions how{in.slots, in.max_rollback, to_tensor("buffer", in.buffer), owner};
     if (in.null_slot != nullptr) how.null_slot = *in.null_slot;
-    result = new engram_state{std::make_shared<engram::State>(required("layer", layer).layer, how)};
+    result =
+        new engram_state{std::make_shared<engram::State>(engram::layer_of(layer).mixer(), how)};
   });
 }
 

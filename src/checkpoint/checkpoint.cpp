@@ -6,6 +6,7 @@
 #include "checkpoint/families/registry.hpp"
 #include "checkpoint/matrix.hpp"
 #include "checkpoint/token_map.hpp"
+#include "description/projection_weights.hpp"
 #include "formats/read_plane.hpp"
 
 namespace engram {
@@ -90,14 +91,9 @@ TableDescription named_table(const Container& container, const std::string& name
 
 /// Backends hold an FP8 projection as it is, and any other in the layer's type.
 int64_t weight_bytes(const LayerDescription& d) {
-  int64_t bytes =
-      bytes_of(DType::kF32, std::ssize(d.mixer.bias) + std::ssize(d.mixer.conv) +
-                                (d.mixer.conv.empty() ? 2 : 3) * d.mixer.shape.channels());
-  for (const StoredMatrix& part : d.mixer.projection) {
-    const bool as_stored = part.format.encoding == Encoding::kFp8Blocks;
-    bytes += bytes_of(as_stored ? DType::kE4M3 : d.dtype, part.rows * part.format.width);
-  }
-  return bytes;
+  return projection_bytes(d.mixer, d.dtype) +
+         bytes_of(DType::kF32, std::ssize(d.mixer.bias) + std::ssize(d.mixer.conv) +
+                                   (d.mixer.conv.empty() ? 2 : 3) * d.mixer.shape.channels());
 }
 
 JsonObject summary_of(const LayerDescription& d) {

@@ -89,6 +89,9 @@ void find_blocks(const MatrixParts& parts, StoredMatrix& matrix) {
   if (shape.rank() == 2 || (shape.rank() == 1 && (shape[0] == 1 || shape[0] == rows))) {
     group = group_size(parts, matrix.format, shape.rank() == 2 ? shape[1] : 1);
     block_rows = block_size(rows, shape[0], {parts.block_rows, group});
+    // Of two widths that fit, the one that makes the blocks square.
+    if (group < 0 && block_rows > 1 && shape[0] > 1)
+      group = block_size(width, shape[1], {block_rows});
   }
   const bool transposed = shape.rank() == 2 && block_rows != parts.block_rows && shape[0] != rows &&
                           !is_usual_plane(rows, width, shape[0], shape[1]) &&

@@ -1,8 +1,9 @@
-// A device's memory, as the runtime and the tables see it.
+// A device's memory, and the copies to and from it.
 #pragma once
 
+#include <functional>
 #include <limits>
-#include <memory>
+#include <optional>
 
 #include "base/buffer.hpp"
 #include "base/tensor.hpp"
@@ -22,9 +23,18 @@ class Memory {
 
   virtual Place place() const = 0;
 
-  /// Uninitialised, and allowed during a capture. Freeing it waits for work that uses it.
+  /// Uninitialised. Allocating and freeing are allowed during a capture. Freeing does not wait: the
+  /// owner first waits for the work that uses the memory.
   virtual Buffer allocate(int64_t bytes) = 0;
-  virtual int64_t free_bytes() = 0;
+
+  /// Complete on return, so that the first use may come on any stream.
+  virtual Buffer allocate_zeros(int64_t bytes) = 0;
+
+  /// Whether allocate() draws on the host's memory, as on a CPU or an integrated GPU.
+  virtual bool shares_host_memory() const = 0;
+
+  /// Of a GPU's own memory; nothing if the device does not tell.
+  virtual std::optional<int64_t> free_bytes() { return {}; }
   virtual int64_t max_buffer_bytes() const { return std::numeric_limits<int64_t>::max(); }
 
   /// Host memory for the *_pinned copies.
@@ -53,39 +63,9 @@ class Memory {
   virtual void download_pinned(void* to, Address from, int64_t bytes, Queue queue) {
     download(to, from, bytes, queue);
   }
-  virtual void run_on_host(void (*task)(void*), void* context, Queue /*queue*/) { task(context); }
+  virtual void run_on_host(const std::function<void()>& task, Queue /*queue*/) { task(); }
 
   virtual void wait(Queue queue) = 0;
-};
-
-/// Scratch that grows to the largest size asked for. Growing loses the contents.
-class Scratch {
- public:
-  Address reserve(Memory& memory, int64_t bytes) {
-    return grow(bytes, [&](int64_t size) { return memory.allocate(size); });
-  }
-  Address reserve_pinned(Memory& memory, int64_t bytes) {
-    return grow(bytes, [&](int64_t size) { return memory.allocate_pinned(size); });
-  }
-  Address reserve_host(int64_t bytes) { return grow(bytes, allocate_host); }
-
-  Address address() const { return address_of(buffer_); }
-
- private:
-  template <class Allocate>
-  Address grow(int64_t bytes, const Allocate& allocate) {
-    if (bytes > capacity_) {
-      // A quarter more than before, so that slowly rising sizes seldom reallocate.
-      const int64_t size = round_up(std::max(bytes, capacity_ + capacity_ / 4), 256);
-      *this = {};  // first, so that the old and the new are never held together
-      buffer_ = allocate(size);
-      capacity_ = size;
-    }
-    return address();
-  }
-
-  Buffer buffer_;
-  int64_t capacity_ = 0;
 };
 
 }  // namespace engram

@@ -24,6 +24,12 @@ enum class Encoding : int32_t {
   kGgufMxfp4,
 };
 
+/// For float32, float16 or bfloat16 elements.
+inline Encoding plain_encoding(DType dtype) {
+  if (dtype == DType::kF32) return Encoding::kF32;
+  return dtype == DType::kBf16 ? Encoding::kBf16 : Encoding::kF16;
+}
+
 struct RowFormat {
   Encoding encoding = Encoding::kF32;
   int32_t width = 0;                // elements in a row

@@ -76,12 +76,4 @@ struct RowView {
   }
 };
 
-/// Where a kernel finds the i-th row that it needs.
-struct RowRequest {
-  const RowView* view = nullptr;
-  IntArray ids;           // if present, row i is ids[i]; if not, the kernel hashes its batch ...
-  bool gathered = false;  // ... or, with this set, row i is simply row i of the view
-  Address failed;         // optional uint32; if the gather set it, the whole call passes through
-};
-
 }  // namespace engram

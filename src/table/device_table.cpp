@@ -1,30 +1,29 @@
 #include "table/load.hpp"
-#include "table/placements.hpp"
+#include "table/placement.hpp"
 #include "table/room.hpp"
 
 namespace engram {
 namespace {
 
-class DeviceTable final : public Table {
+class DeviceTable final : public Placement {
  public:
-  DeviceTable(const RowRange& range, Memory& device, const TableOptions& options) {
+  DeviceTable(const RowRange& range, Memory& device, const TableOptions& options)
+      : Placement(range) {
     if (range.stored().place == device.place()) {
       view_ = range.view(device.max_buffer_bytes());
       return;
     }
-    expect_room(range.bytes(), device.free_bytes(), device.place().text() + " memory", options);
+    if (const std::optional<int64_t> free = free_bytes_on(device)) {
+      expect_room(range.bytes(), *free, device.place().text() + " memory", options);
+    }
     const BlockLayout layout(range.format(), range.rows(), device.max_buffer_bytes());
     blocks_ = load_to_device(range, layout, device, options);
     layout.describe(view_, [&](int64_t block) { return address_of(blocks_[block]); });
     view_.first_row = range.first_row();
   }
 
-  const char* placement() const override { return "device"; }
-  const RowFormat& format() const override { return view_.format; }
-  int64_t first_row() const override { return view_.first_row; }
-  int64_t rows() const override { return view_.rows; }
+  const char* name() const override { return "device"; }
   const RowView* in_place(int64_t /*count*/) const override { return &view_; }
-  std::unique_ptr<Gatherer> new_gatherer() override { return nullptr; }
 
  private:
   std::vector<Buffer> blocks_;
@@ -33,8 +32,8 @@ class DeviceTable final : public Table {
 
 }  // namespace
 
-std::unique_ptr<Table> device_table(const RowRange& range, Memory& device,
-                                    const TableOptions& options) {
+std::unique_ptr<Placement> place_on_device(const RowRange& range, Memory& device,
+                                           const TableOptions& options) {
   return std::make_unique<DeviceTable>(range, device, options);
 }
 

@@ -1,11 +1,11 @@
 #include <algorithm>
+#include <atomic>
 
 #include "base/fork.hpp"
 #include "base/threads.hpp"
 #include "table/batch_reader.hpp"
-#include "table/gatherer.hpp"
 #include "table/layout.hpp"
-#include "table/placements.hpp"
+#include "table/placement.hpp"
 #include "table/room.hpp"
 #include "table/row_cache.hpp"
 
@@ -30,11 +30,13 @@ struct Worker {
   Worker() {
     misses.reserve(kLongestPiece);
     reads.reserve(kLongestPiece * kPlanes);
+    read_for.reserve(kLongestPiece * kPlanes);
   }
 
   BatchReader reader;
   std::vector<Wanted> misses;
   std::vector<FileRead> reads;
+  std::vector<int64_t> read_for;  // the index of each read's row
 };
 
 /// Each worker holds a file descriptor, so all calls and captured graphs draw on one pool.
@@ -64,80 +66,138 @@ class WorkerPool {
   std::vector<std::unique_ptr<Worker>> idle_;
 };
 
-class DiskReader final : public RowReader {
+struct Repeat {
+  int64_t index;
+  int64_t first;  // the index that has the same id
+};
+
+/// A call's rows that the table holds, sorted by whether their id came before.
+class DistinctRows {
  public:
-  DiskReader(const RowRange& range, RowCache& cache, WorkerPool& workers)
-      : range_(range), cache_(cache), workers_(workers) {}
-
-  void reserve(int64_t count) override {
-    seen_.reserve(2 * count);
-    distinct_.reserve(count);
-    repeats_.reserve(count);
+  static int64_t scratch_bytes(int64_t count) {
+    return count * int64_t{2 * sizeof(int64_t) + sizeof(Wanted) + sizeof(Repeat)};
   }
 
-  TableStats read(IntArray ids, const RowView& to, int threads) override {
-    deduplicate(ids, to);
-    threads = std::min(threads, kMostThreads);
-    const int64_t count = std::ssize(distinct_);
-    const int64_t piece = clamp(ceil_div(count, threads), kShortestPiece, kLongestPiece);
-    std::atomic<int64_t> misses = 0;
-    parallel_for(threads, ceil_div(count, piece), [&](int64_t task, int /*thread*/) {
-      const auto rows = std::span(distinct_).subspan(task * piece);
-      std::unique_ptr<Worker> worker = workers_.take();
-      misses += fetch(rows.first(std::min(piece, std::ssize(rows))), to, *worker);
-      workers_.give(std::move(worker));
-    });
-    for (const Repeat& repeat : repeats_) copy_row(to, repeat.index, to.row(repeat.first));
-
-    const int64_t rows = count + std::ssize(repeats_);
-    return {.rows = rows, .hits = rows - misses, .bytes_read = misses * row_bytes(to.format)};
-  }
-
- private:
-  struct Repeat {
-    int64_t index;
-    int64_t first;  // the index that has the same id
-  };
-
-  /// Sorts the ids into distinct_ and repeats_, and zeroes the rows that the range does not hold.
-  void deduplicate(IntArray ids, const RowView& to) {
-    const int64_t buckets = 2 * to.rows;
-    seen_.assign(buckets, -1);
-    distinct_.clear();
-    repeats_.clear();
-    for (int64_t i = 0; i < to.rows; ++i) {
-      const int64_t id = ids[i];
-      if (!range_.holds(id)) {
-        zero_row(to, i);
-        continue;
-      }
+  DistinctRows(const RowRead& read, const HeldRows& held) {
+    const int64_t count = read.to.rows;
+    const int64_t buckets = 2 * count;
+    auto* seen = static_cast<int64_t*>(read.scratch);  // a hash table of indices into the ids
+    distinct_ = reinterpret_cast<Wanted*>(seen + buckets);
+    repeats_ = reinterpret_cast<Repeat*>(distinct_ + count);
+    std::fill_n(seen, buckets, -1);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t id = read.ids[i];
+      if (!held.holds(id)) continue;
       int64_t at = scatter(id, buckets);
-      while (seen_[at] >= 0 && ids[seen_[at]] != id) at = at + 1 == buckets ? 0 : at + 1;
-      if (seen_[at] >= 0) {
-        repeats_.push_back({i, seen_[at]});
+      while (seen[at] >= 0 && read.ids[seen[at]] != id) at = at + 1 == buckets ? 0 : at + 1;
+      if (seen[at] >= 0) {
+        repeats_[repeat_count_++] = {i, seen[at]};
       } else {
-        seen_[at] = i;
-        distinct_.push_back({id, i});
+        seen[at] = i;
+        distinct_[distinct_count_++] = {id, i};
       }
     }
   }
 
-  /// Gives the number of rows that the cache did not have.
-  int64_t fetch(std::span<const Wanted> rows, const RowView& to, Worker& worker) {
+  std::span<const Wanted> distinct() const { return {distinct_, distinct_count_}; }
+  std::span<const Repeat> repeats() const { return {repeats_, repeat_count_}; }
+
+ private:
+  Wanted* distinct_;
+  Repeat* repeats_;
+  size_t distinct_count_ = 0;
+  size_t repeat_count_ = 0;
+};
+
+int64_t cache_size(const RowRange& range, const TableOptions& options) {
+  const int64_t useful = RowCache::useful_bytes(range.format(), range.rows());
+  const int64_t available = available_host_bytes();
+  if (options.cache_bytes == 0) return std::min({kDefaultCacheBytes, useful, available / 4});
+  const int64_t bytes = clamp(options.cache_bytes, 0, useful);
+  if (bytes > available) {
+    fail(ENGRAM_ERROR_MEMORY, "cache_bytes: {} is more than the {} bytes of host memory available",
+         options.cache_bytes, available);
+  }
+  return bytes;
+}
+
+class DiskTable final : public Placement {
+ public:
+  DiskTable(const RowRange& range, const TableOptions& options)
+      : Placement(range),
+        range_(range),
+        cache_(range.format(), cache_size(range, options)),
+        workers_(std::min(options.threads, kMostThreads)) {
+    // Rows are scattered, so the pages after one would be read for nothing.
+    for (const auto& shard : range.stored().shards) {
+      for (const Extent& extent : shard) {
+        if (extent.file) extent.file->expect_random_reads();
+      }
+    }
+  }
+
+  const char* name() const override { return "disk"; }
+  const RowView* in_place(int64_t /*count*/) const override { return nullptr; }
+  bool reads_can_fail() const override { return true; }
+  int64_t read_scratch_bytes(int64_t count) const override {
+    return DistinctRows::scratch_bytes(count);
+  }
+
+  TableStats stats() const override {
+    TableStats stats = Placement::stats();
+    stats.cached_bytes = cache_.cached_bytes();
+    return stats;
+  }
+
+ private:
+  ReadResult read_rows(const RowRead& request) override {
+    const DistinctRows rows(request, held());
+    const int threads = std::min(request.threads, kMostThreads);
+    const int64_t count = std::ssize(rows.distinct());
+    const int64_t piece = clamp(ceil_div(count, threads), kShortestPiece, kLongestPiece);
+    std::atomic<int64_t> misses = 0;
+    std::atomic_flag has_error;
+    std::exception_ptr first_error;
+    parallel_for(threads, ceil_div(count, piece), [&](int64_t task, int /*thread*/) {
+      const auto rest = rows.distinct().subspan(task * piece);
+      std::unique_ptr<Worker> worker = workers_.take();
+      const std::exception_ptr error =
+          fetch(rest.first(std::min(piece, std::ssize(rest))), request, *worker);
+      if (error && !has_error.test_and_set()) first_error = error;
+      misses += std::ssize(worker->misses);
+      workers_.give(std::move(worker));
+    });
+    for (const Repeat& repeat : rows.repeats()) {
+      copy_row(request.to, repeat.index, request.to.row(repeat.first));
+      request.failed[repeat.index] = request.failed[repeat.first];
+    }
+    const int64_t all = count + std::ssize(rows.repeats());
+    return {{.rows = all, .hits = all - misses, .bytes_read = misses * row_bytes(format())},
+            first_error};
+  }
+
+  /// Leaves the rows that the cache did not have in the worker.
+  std::exception_ptr fetch(std::span<const Wanted> rows, const RowRead& request, Worker& worker) {
     worker.misses.clear();
     worker.reads.clear();
+    worker.read_for.clear();
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
       const int64_t left = std::ssize(rows) - i;
       if (left > 2 * kLookAhead) cache_.prefetch_index(rows[i + 2 * kLookAhead].id);
       if (left > kLookAhead) cache_.prefetch_contents(rows[i + kLookAhead].id);
-      if (cache_.find(rows[i].id, to, rows[i].index)) continue;
+      if (cache_.find(rows[i].id, request.to, rows[i].index)) continue;
       worker.misses.push_back(rows[i]);
-      plan_reads(rows[i], to, worker.reads);
+      plan_reads(rows[i], request.to, worker.reads);
+      worker.read_for.resize(worker.reads.size(), rows[i].index);
     }
-    if (const std::exception_ptr error = worker.reader.read(worker.reads))
-      std::rethrow_exception(error);
-    for (const Wanted& row : worker.misses) cache_.insert(row.id, to.row(row.index));
-    return std::ssize(worker.misses);
+    std::exception_ptr error = worker.reader.read(worker.reads);
+    for (size_t i = 0; error && i < worker.reads.size(); ++i) {
+      if (worker.reads[i].failed) request.failed[worker.read_for[i]] = 1;
+    }
+    for (const Wanted& row : worker.misses) {
+      if (request.failed[row.index] == 0) cache_.insert(row.id, request.to.row(row.index));
+    }
+    return error;
   }
 
   void plan_reads(const Wanted& row, const RowView& to, std::vector<FileRead>& reads) const {
@@ -156,64 +216,15 @@ class DiskReader final : public RowReader {
     }
   }
 
-  const RowRange& range_;
-  RowCache& cache_;
-  WorkerPool& workers_;
-  std::vector<int64_t> seen_;  // a hash table of indices into the call's ids
-  std::vector<Wanted> distinct_;
-  std::vector<Repeat> repeats_;
-};
-
-int64_t cache_size(const RowRange& range, const TableOptions& options) {
-  const int64_t useful = RowCache::useful_bytes(range.format(), range.rows());
-  const int64_t available = available_host_bytes();
-  if (options.cache_bytes == 0) return std::min({kDefaultCacheBytes, useful, available / 4});
-  const int64_t bytes = clamp(options.cache_bytes, 0, useful);
-  if (bytes > available) {
-    fail(ENGRAM_ERROR_MEMORY, "cache_bytes: {} is more than the {} bytes of host memory available",
-         options.cache_bytes, available);
-  }
-  return bytes;
-}
-
-class DiskTable final : public GatheringTable {
- public:
-  DiskTable(const RowRange& range, Memory& device, const TableOptions& options)
-      : GatheringTable(range, device),
-        cache_(range.format(), cache_size(range, options)),
-        workers_(std::min(options.threads, kMostThreads)) {
-    // Rows are scattered, so the pages after one would be read for nothing.
-    for (const auto& shard : range.stored().shards) {
-      for (const Extent& extent : shard) {
-        if (extent.file) extent.file->expect_random_reads();
-      }
-    }
-  }
-
-  const char* placement() const override { return "disk"; }
-  const RowView* in_place(int64_t /*count*/) const override { return nullptr; }
-  bool can_fail() const override { return true; }
-
-  std::unique_ptr<RowReader> new_reader() override {
-    return std::make_unique<DiskReader>(range(), cache_, workers_);
-  }
-
-  TableStats stats() const override {
-    TableStats stats = GatheringTable::stats();
-    stats.cached_bytes = cache_.cached_bytes();
-    return stats;
-  }
-
- private:
+  RowRange range_;
   RowCache cache_;
   WorkerPool workers_;
 };
 
 }  // namespace
 
-std::unique_ptr<Table> disk_table(const RowRange& range, Memory& device,
-                                  const TableOptions& options) {
-  return std::make_unique<DiskTable>(range, device, options);
+std::unique_ptr<Placement> place_on_disk(const RowRange& range, const TableOptions& options) {
+  return std::make_unique<DiskTable>(range, options);
 }
 
 }  // namespace engram

@@ -7,9 +7,8 @@
 #endif
 
 #include "base/threads.hpp"
-#include "table/gatherer.hpp"
 #include "table/load.hpp"
-#include "table/placements.hpp"
+#include "table/placement.hpp"
 #include "table/room.hpp"
 #include "table/shared_copy.hpp"
 
@@ -50,41 +49,24 @@ constexpr auto stream_row = copy_row;
 void end_streaming() {}
 #endif
 
-class MemoryReader final : public RowReader {
- public:
-  MemoryReader(const RowView& from, bool for_bus) : from_(from), for_bus_(for_bus) {}
-
-  TableStats read(IntArray ids, const RowView& to, int threads) override {
-    std::atomic<int64_t> held = 0;
-    parallel_ranges(threads, to.rows, 128,
-                    [&](int64_t begin, int64_t end) { held += copy(ids, begin, end, to); });
-    return {.rows = held, .hits = held};
+/// Copies rows `begin` to `end` of a read, and gives the number of those that are held.
+int64_t copy_rows(const RowView& from, const RowRead& read, int64_t begin, int64_t end,
+                  bool for_bus) {
+  const auto prefetch = [&](int64_t i) {
+    if (i < end && from.holds(read.ids[i])) prefetch_row(from, read.ids[i]);
+  };
+  int64_t held = 0;
+  for (int64_t i = begin; i < begin + kLookAhead; ++i) prefetch(i);
+  for (int64_t i = begin; i < end; ++i) {
+    prefetch(i + kLookAhead);
+    const int64_t id = read.ids[i];
+    if (!from.holds(id)) continue;
+    for_bus ? stream_row(read.to, i, from.row(id)) : copy_row(read.to, i, from.row(id));
+    ++held;
   }
-
- private:
-  void prefetch(int64_t id) const {
-    if (from_.holds(id)) prefetch_row(from_, id);
-  }
-
-  int64_t copy(IntArray ids, int64_t begin, int64_t end, const RowView& to) const {
-    int64_t held = 0;
-    for (int64_t i = begin; i < std::min(end, begin + kLookAhead); ++i) prefetch(ids[i]);
-    for (int64_t i = begin; i < end; ++i) {
-      if (i + kLookAhead < end) prefetch(ids[i + kLookAhead]);
-      if (from_.holds(ids[i])) {
-        for_bus_ ? stream_row(to, i, from_.row(ids[i])) : copy_row(to, i, from_.row(ids[i]));
-        ++held;
-      } else {
-        zero_row(to, i);
-      }
-    }
-    if (for_bus_) end_streaming();
-    return held;
-  }
-
-  const RowView& from_;
-  bool for_bus_;
-};
+  if (for_bus) end_streaming();
+  return held;
+}
 
 Buffer private_copy(const RowRange& range, const TableOptions& options) {
   expect_room(range.bytes(), available_host_bytes(), "host memory", options);
@@ -93,11 +75,12 @@ Buffer private_copy(const RowRange& range, const TableOptions& options) {
   return copy;
 }
 
-class HostTable final : public GatheringTable {
+class HostTable final : public Placement {
  public:
   HostTable(const RowRange& range, Memory& device, const TableOptions& options)
-      : GatheringTable(range, device),
-        placement_(options.placement == "device" ? "device" : "host"),
+      : Placement(range),
+        place_(device.place()),
+        name_(options.placement == "device" ? "device" : "host"),
         gathers_(options.threads >= kFewestGatherThreads) {
     if (range.is_borrowed()) {
       view_ = range.view(std::numeric_limits<int64_t>::max());
@@ -108,34 +91,36 @@ class HostTable final : public GatheringTable {
       layout.describe(view_, address_of(copy_));
       view_.first_row = range.first_row();
     }
-    if (!device.place().is_host()) map();
+    if (!device.place().is_host()) map(range, device);
   }
 
-  const char* placement() const override { return placement_; }
+  const char* name() const override { return name_; }
 
   const RowView* in_place(int64_t count) const override {
-    if (device().place().is_host()) return &view_;
+    if (place_.is_host()) return &view_;
     return mapped_view_.shards.empty() || (gathers_ && count > kMostRowsInPlace) ? nullptr
                                                                                  : &mapped_view_;
   }
 
-  std::unique_ptr<RowReader> new_reader() override {
-    return std::make_unique<MemoryReader>(view_, device().place().memory == ENGRAM_MEMORY_CUDA);
+ private:
+  ReadResult read_rows(const RowRead& request) override {
+    std::atomic<int64_t> held = 0;
+    parallel_ranges(request.threads, request.to.rows, 128, [&](int64_t begin, int64_t end) {
+      held += copy_rows(view_, request, begin, end, place_.memory == ENGRAM_MEMORY_CUDA);
+    });
+    return {{.rows = held, .hits = held}};
   }
 
- private:
   /// Pins exactly the rows. Memory that cannot be pinned still serves: every call then gathers.
-  void map() {
+  void map(const RowRange& range, Memory& device) {
     if (view_.shards.size() != 1 || view_.rows == 0) return;
     // A borrowed array may be the mapping of a file that is larger than memory.
-    if (!copy_ && range().bytes() > sysconf(_SC_PHYS_PAGES) / 10 * 9 * sysconf(_SC_PAGESIZE))
-      return;
+    if (!copy_ && range.bytes() > sysconf(_SC_PHYS_PAGES) / 10 * 9 * sysconf(_SC_PAGESIZE)) return;
     RowView mapped = view_;
     std::array<Buffer, kPlanes> mappings;
     for (int p = 0; p < kPlanes && view_.strides[p] > 0; ++p) {
       try {
-        mappings[p] =
-            device().map_host(view_.shards[0][p].as<void>(), view_.rows * view_.strides[p]);
+        mappings[p] = device.map_host(view_.shards[0][p].as<void>(), view_.rows * view_.strides[p]);
       } catch (const Error&) {
         return;
       }
@@ -146,7 +131,8 @@ class HostTable final : public GatheringTable {
     mapped_view_ = std::move(mapped);
   }
 
-  const char* placement_;
+  Place place_;
+  const char* name_;
   bool gathers_;
   Buffer copy_;
   std::array<Buffer, kPlanes> mappings_;  // after the copy, and so released before it
@@ -156,8 +142,8 @@ class HostTable final : public GatheringTable {
 
 }  // namespace
 
-std::unique_ptr<Table> host_table(const RowRange& range, Memory& device,
-                                  const TableOptions& options) {
+std::unique_ptr<Placement> place_on_host(const RowRange& range, Memory& device,
+                                         const TableOptions& options) {
   return std::make_unique<HostTable>(range, device, options);
 }
 

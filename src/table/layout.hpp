@@ -60,19 +60,11 @@ inline void prefetch_row(const RowView& from, int64_t id) {
   }
 }
 
-// These two write a row of a view of host memory that this part allocated.
-
+/// Writes a row of a view of host memory that this part allocated.
 inline void copy_row(const RowView& to, int64_t index, const RowBytes& from) {
   const RowBytes row = to.row(index);
   for (int p = 0; p < kPlanes && to.strides[p] > 0; ++p) {
     memcpy(const_cast<uint8_t*>(row.plane[p]), from.plane[p], to.strides[p]);
-  }
-}
-
-inline void zero_row(const RowView& to, int64_t index) {
-  const RowBytes row = to.row(index);
-  for (int p = 0; p < kPlanes && to.strides[p] > 0; ++p) {
-    memset(const_cast<uint8_t*>(row.plane[p]), 0, to.strides[p]);
   }
 }
 

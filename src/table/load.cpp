@@ -31,6 +31,19 @@ void read_pieces(const RowRange& range, int plane, int64_t first, int64_t count,
   });
 }
 
+/// Keeps an error from freeing memory that a queued copy still uses.
+struct WaitOnExit {
+  ~WaitOnExit() {
+    try {
+      device.wait({});
+    } catch (const std::exception&) {
+      // A device that has failed copies nothing more.
+    }
+  }
+
+  Memory& device;
+};
+
 }  // namespace
 
 void load_to_host(const RowRange& range, uint8_t* to, const TableOptions& options,
@@ -70,9 +83,15 @@ std::vector<Buffer> load_to_device(const RowRange& range, const BlockLayout& lay
     }
   }
 
-  // The threads fill one stage while the device empties the other.
-  std::array<Scratch, 2> stages;
+  // The threads fill one pinned buffer while the device empties the other.
+  std::array<Buffer, 2> pinned;
   const int threads = std::min(options.threads, 16);
+  int64_t most = 0;
+  for (int p = 0; p < kPlanes && layout.stride(p) > 0; ++p) {
+    const int64_t rows = std::min(piece_rows(layout.stride(p)) * threads, layout.rows(0));
+    most = std::max(most, round_up(rows * layout.stride(p), 4));
+  }
+  const WaitOnExit copies{device};  // after the buffers that it protects
   int64_t done = 0;
   options.progress.report(0, range.bytes());
   for (int64_t b = 0; b < layout.blocks(); ++b) {
@@ -82,13 +101,14 @@ std::vector<Buffer> load_to_device(const RowRange& range, const BlockLayout& lay
       for (int64_t row = 0; row < layout.rows(b); row += step) {
         const int64_t rows = std::min(step, layout.rows(b) - row);
         const int64_t padded = round_up(rows * stride, 4);
-        auto* stage = stages[0].reserve_pinned(device, padded).as<uint8_t>();
-        read_pieces(range, p, range.first_row() + layout.first_row(b) + row, rows, stage, threads,
+        if (!pinned[0]) pinned[0] = device.allocate_pinned(most);
+        auto* piece = static_cast<uint8_t*>(pinned[0].get());
+        read_pieces(range, p, range.first_row() + layout.first_row(b) + row, rows, piece, threads,
                     nullptr, [](int64_t) {});
         device.wait({});
         device.upload_pinned(address_of(blocks[b]) + layout.plane_offset(b, p) + row * stride,
-                             stage, padded, {});
-        std::swap(stages[0], stages[1]);
+                             piece, padded, {});
+        std::swap(pinned[0], pinned[1]);
         done += rows * stride;
         options.progress.report(done, range.bytes());
       }

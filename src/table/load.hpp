@@ -1,9 +1,10 @@
 // Copies a range of a table into memory. Both ways report progress and stop when asked.
 #pragma once
 
+#include "device/memory.hpp"
 #include "table/layout.hpp"
+#include "table/options.hpp"
 #include "table/row_range.hpp"
-#include "table/table.hpp"
 
 namespace engram {
 

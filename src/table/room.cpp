@@ -2,6 +2,7 @@
 
 #include "base/control_groups.hpp"
 #include "base/kernel_files.hpp"
+#include "base/portable.hpp"
 
 namespace engram {
 namespace {

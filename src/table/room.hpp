@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "table/table.hpp"
+#include "table/options.hpp"
 
 namespace engram {
 

@@ -6,9 +6,22 @@
 
 namespace engram {
 
-RowRange::RowRange(StoredMatrix stored, int32_t rank, int32_t count) : stored_(std::move(stored)) {
+RowRange::RowRange(StoredMatrix stored, const TableOptions& options) : stored_(std::move(stored)) {
+  const int32_t rank = options.shard_rank;
+  const int32_t count = options.shard_count;
   if (count < 1 || rank < 0 || rank >= count) {
     bad_value("shard: ({}, {}) is not a rank from 0 and a count above it", rank, count);
+  }
+  if (options.row_range) {
+    const auto [first, end] = *options.row_range;
+    if (count > 1) bad_value("row_range: it takes the place of shard, but both were given");
+    if (first < 0 || end < first || end > stored_.rows) {
+      bad_value("row_range: ({}, {}) is not a range from 0 to the table's {} rows", first, end,
+                stored_.rows);
+    }
+    first_row_ = first;
+    rows_ = end - first;
+    return;
   }
   const int64_t each = stored_.rows / count;
   const int64_t longer = stored_.rows % count;

@@ -1,21 +1,22 @@
 #pragma once
 
-#include "formats/rows.hpp"
+#include "table/kernels.hpp"
+#include "table/options.hpp"
 
 namespace engram {
 
-/// The consecutive rows of a stored table that one rank holds. Ids stay global everywhere.
+/// The consecutive rows of a stored table that one process holds. Ids stay global everywhere.
 class RowRange {
  public:
-  /// Shares differ by at most one row, whatever the heads' ranges are.
-  RowRange(StoredMatrix stored, int32_t rank, int32_t count);
+  /// The options' row_range, or their rank's part. Those differ by at most one row.
+  RowRange(StoredMatrix stored, const TableOptions& options);
 
   const StoredMatrix& stored() const { return stored_; }
   const RowFormat& format() const { return stored_.format; }
   int64_t first_row() const { return first_row_; }
   int64_t rows() const { return rows_; }
   int64_t bytes() const { return rows_ * row_bytes(format()); }
-  bool holds(int64_t id) const { return id >= first_row_ && id - first_row_ < rows_; }
+  HeldRows held() const { return {first_row_, rows_, stored_.rows}; }
 
   /// Whether the rows are in memory that the caller owns, rather than in a checkpoint.
   bool is_borrowed() const;

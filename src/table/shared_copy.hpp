@@ -1,7 +1,7 @@
 #pragma once
 
+#include "table/options.hpp"
 #include "table/row_range.hpp"
-#include "table/table.hpp"
 
 namespace engram {
 

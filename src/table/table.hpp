@@ -1,76 +1,59 @@
-// Where a table's rows live, and how they reach a device.
 #pragma once
 
-#include <memory>
-#include <string>
-
-#include "base/progress.hpp"
-#include "device/memory.hpp"
-#include "formats/rows.hpp"
+#include "device/lease.hpp"
+#include "table/placement.hpp"
 
 namespace engram {
 
-struct TableOptions {
-  std::string placement = "auto";  // or "device", "host", "disk"
-  int32_t shard_rank = 0;
-  int32_t shard_count = 1;
-  int64_t cache_bytes = 0;  // as engram_layer_options has it
-  std::string shared_name;
-  Progress progress;
-  int threads = 1;
-};
+/// Throws unless rows and hidden states can have this type.
+DType checked_activation(DType dtype);
 
-struct TableStats {
-  int64_t rows = 0;
-  int64_t hits = 0;
-  int64_t bytes_read = 0;
-  int64_t cached_bytes = 0;
-  double seconds_waited = 0;
-};
-
-/// Brings rows, still quantized, to a device that cannot read them where they are. It holds the
-/// buffers of one call, and allocates nothing for a count that it has seen or reserved.
-class Gatherer {
+/// A matrix whose rows are looked up by id, on one device. It lives in a shared_ptr, and any thread
+/// may use it.
+class Table : public std::enable_shared_from_this<Table> {
  public:
-  virtual ~Gatherer() = default;
+  /// `owner` keeps a borrowed matrix alive, if the caller gave one.
+  Table(std::shared_ptr<Context> context, const StoredMatrix& stored, DType dtype,
+        TableOptions options, Buffer owner = nullptr);
 
-  virtual void reserve(int64_t count) = 0;
+  /// The same rows for a layer, which has a context and a dtype of its own.
+  Table(std::shared_ptr<Context> context, const Table& other, DType dtype);
 
-  /// `ids` are in the device's memory, and may be anything. The result is gathered, with zero
-  /// bytes for rows that the table does not hold, and is valid until the next gather. Where the
-  /// read happens at once its error is thrown; where it is queued, see Table::check.
-  virtual RowRequest gather(IntArray ids, int64_t count, Queue queue) = 0;
+  ~Table() { context_->wait_idle(); }
+  Table(const Table&) = delete;
+  Table& operator=(const Table&) = delete;
+
+  Context& context() const { return *context_; }
+  Placement& placement() const { return *placement_; }
+  const RowFormat& format() const { return placement_->format(); }
+  const std::string& format_name() const { return format_name_; }
+  const HeldRows& held() const { return placement_->held(); }
+  DType dtype() const { return dtype_; }
+  const Reservation& reservation() const { return reservation_; }
+
+  /// Throws if an output lies in a table that was borrowed from the caller.
+  void expect_outside(std::string_view name, const Tensor& out) const;
+
+  /// For a lookup of up to `rows` rows; see Reservation.
+  int64_t workspace_bytes(int64_t rows) const;
+  void reserve(int64_t rows, const Tensor& buffer, Buffer owner);
+
+  void lookup(const Tensor& row_ids, const Tensor& out, engram_stream stream);
+  void lookup_stored(const Tensor& row_ids, const Tensor& out, engram_stream stream);
+
+  /// `row_ids` is optional.
+  void dequantize(const Tensor& stored, const Tensor& row_ids, const Tensor& out,
+                  engram_stream stream);
+
+ private:
+  // Each member may refer to those above it.
+  std::shared_ptr<Context> context_;
+  Buffer borrowed_owner_;
+  std::vector<Tensor> borrowed_;  // the caller's arrays, if the rows are read there
+  std::shared_ptr<Placement> placement_;
+  std::string format_name_;
+  DType dtype_;
+  Reservation reservation_;
 };
-
-/// Any thread may use a table. It outlives its gatherers.
-class Table {
- public:
-  virtual ~Table() = default;
-
-  /// "device", "host" or "disk".
-  virtual const char* placement() const = 0;
-
-  virtual const RowFormat& format() const = 0;
-
-  /// The range that is held.
-  virtual int64_t first_row() const = 0;
-  virtual int64_t rows() const = 0;
-
-  /// The rows where kernels can read them, or null if a call for `count` rows should gather.
-  /// If a count gathers, so does every larger one.
-  virtual const RowView* in_place(int64_t count) const = 0;
-
-  /// Null for a table on a GPU, which is always read in place.
-  virtual std::unique_ptr<Gatherer> new_gatherer() = 0;
-
-  /// Throws, and forgets, the first error of a queued read.
-  virtual void check() {}
-
-  virtual TableStats stats() const { return {}; }
-};
-
-/// `device` outlives the table.
-std::unique_ptr<Table> open_table(const StoredMatrix& stored, Memory& device,
-                                  const TableOptions& options);
 
 }  // namespace engram

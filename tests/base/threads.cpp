@@ -26,6 +26,37 @@ TEST(Threads, EveryTaskRunsOnceAndNoWorkerNumberIsShared) {
   }
 }
 
+TEST(Task, RunsBesideItsCallerAndThrowsAtTheJoin) {
+  std::latch both(2);
+  Task task;
+  task.start(
+      [](void* latch) {
+        static_cast<std::latch*>(latch)->arrive_and_wait();
+        throw std::runtime_error("from the body");
+      },
+      &both, 2);
+  both.arrive_and_wait();
+  EXPECT_THROW(task.join(), std::runtime_error);
+}
+
+TEST(Task, ManyMoreThanThreadsRunOnceOrNotAfterTheirCancel) {
+  std::vector<Task> tasks(300);
+  std::vector<int> runs(tasks.size());
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    tasks[i].start([](void* count) { ++*static_cast<int*>(count); }, &runs[i], 2);
+  }
+  std::vector<int> expected(tasks.size(), 1);
+  for (size_t i = tasks.size(); i-- > 0;) {
+    if (i % 3 == 0) {
+      tasks[i].cancel();
+      expected[i] = runs[i];
+    } else {
+      EXPECT_TRUE(tasks[i].join());
+    }
+  }
+  EXPECT_EQ(runs, expected);
+}
+
 TEST(Threads, TasksRunAtTheSameTime) {
   std::latch all_started(3);
   std::atomic<int> workers = 0;

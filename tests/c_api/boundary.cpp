@@ -57,8 +57,9 @@ TEST(Boundary, ANewerStructWorksUnlessItSetsWhatIsUnknown) {
 TEST(Boundary, ImpossibleTensorsAreRefused) {
   const engram::Layer layer = small_layer();
   const int32_t id = 0;
+  const std::vector<int64_t> out(layer.info().heads);
   const auto row_ids = [&](const engram::Tensor& ids) {
-    return [&layer, ids] { layer.row_ids({.input_ids = ids}, {}); };
+    return [&, ids] { layer.row_ids({.input_ids = ids}, {out, {1, 1, std::ssize(out)}}); };
   };
   EXPECT_TRUE(refuses(ENGRAM_ERROR_VALUE, "(1, -1)", row_ids({&id, ENGRAM_INT32, {1, -1}})));
   EXPECT_TRUE(

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import saved, step, write_qwen
+from support import saved, step, to_numpy, write_qwen
 
 import flash_engram as fe
 
@@ -48,6 +48,8 @@ BAD_FORMS = [
     ("slots", [True, False, True], TypeError, "bool"),
     ("mask", np.ones(8, bool), ValueError, r"\(8\).*\(9\)"),
     ("has_state", [1], ValueError, r"\(1\).*\(3\)"),
+    ("past_lengths", [1], ValueError, r"\(1\).*\(3\)"),
+    ("past_lengths", [1.0, 1.0, 1.0], TypeError, "float64"),
     ("past_ids", np.ones((3, 3), int), ValueError, r"\(3, 3\).*\(3, 2\)"),
     ("snapshot", ([3], [1]), ValueError, r"\(1\).*\(3\)"),
     ("snapshot", ([3, -1, -1], None), ValueError, "required"),
@@ -56,12 +58,15 @@ BAD_FORMS = [
     ("state", "state", TypeError, "str"),
 ]
 
-# A GPU flags these if the values live on it. The last field lists the sequences that go on.
+# A GPU flags these if the values live on it. The last field lists the sequences that go on; the
+# others give NaN.
 BAD_VALUES = [
     ("input_ids", ids_with(VOCABULARY), "4 is 100.*of 100", [0, 2]),
     ("input_ids", ids_with(-1), "4 is -1", [0, 2]),
     ("input_ids", ids_with(2**32 + 5), "4 is 4294967301", [0, 2]),
-    ("past_ids", [[1, 2], [1, 2], [VOCABULARY, 2]], "4 is 100", None),
+    ("past_ids", [[1, 2], [1, 2], [VOCABULARY, 2]], "4 is 100", [0, 1]),
+    ("past_lengths", [12, 2, -1], "2 is -1", [0, 1]),
+    ("past_lengths", [12, 2, 2**32 + 7], "2 is 4294967303", [0, 1]),
     ("cu_seqlens", [1, 3, 7, 9], "is 1, but must be 0", []),
     ("cu_seqlens", [0, 7, 3, 9], "is 3.*the 7 before", []),
     ("cu_seqlens", [0, 3, 7, 10], "is 10.*9 tokens", []),
@@ -136,11 +141,27 @@ def test_wrong_value(place, layer, state, name, value, message, others, halves):
     after = saved(state)
     for slot, data in enumerate(before):
         state.restore(slot, data)
-    if others is None:
-        others, good[name] = [0, 1], np.minimum(value, VOCABULARY - 1)
+    if name == "past_ids":
+        good[name] = value
     good["slots"] = [slot if b in others else -1 for b, slot in enumerate(good["slots"])]
-    np.testing.assert_array_equal(out, place.call(call, state=state, **good))
+    expected = place.call(call, state=state, **good)
+    expected[np.repeat(np.array(good["slots"]) < 0, np.diff(good["cu_seqlens"]))] = np.nan
+    np.testing.assert_array_equal(out, expected)
     assert after == saved(state)
+
+
+@pytest.mark.parametrize(
+    ("past", "message"), [(13, "is 13.*only 12 tokens"), (8, "is 8.*as far as 9")]
+)
+def test_a_past_length_that_the_slot_cannot_reach(place, layer, state, past, message):
+    """The count is in the slot, so on a GPU it is a kernel that finds this."""
+    before, out = saved(state), place.put(floats(TOKENS, CHANNELS))
+    with pytest.raises(ValueError, match=f"^past_lengths: entry 0 {message}"):
+        place.call(layer, state=state, past_lengths=[past, 2, 7], out=out, **good_call())
+        layer.check()
+    on_gpu = place.device not in ("reference", "cpu")
+    assert np.isnan(to_numpy(out)).any(-1).tolist() == [on_gpu] * 3 + [False] * 6
+    assert [a != b for a, b in zip(saved(state), before, strict=True)] == [on_gpu] * 2 + [False] * 2
 
 
 @pytest.mark.parametrize(("edit", "arguments", "message"), numbered(BAD_EDITS))
@@ -173,11 +194,22 @@ def test_row_outside_the_table(place, layer, row):
 
 
 def test_arguments_that_need_a_state(layer):
-    for name, value in [("slots", [0]), ("has_state", [1]), ("snapshot", ([0], [0]))]:
-        with pytest.raises(ValueError, match=f"^{name}: .*needs a state"):
+    given = {"slots": [0], "has_state": [1], "past_lengths": [1], "snapshot": ([0], [0])}
+    for name, value in given.items():
+        with pytest.raises(ValueError, match=f"^{name}.*needs a state"):
             layer([[1]], floats(1, 1, CHANNELS), **{name: value})
     with pytest.raises(ValueError, match=r"^state: it has 1 slots.*2 sequences"):
         layer([[1], [2]], floats(2, 1, CHANNELS), state=layer.new_state(1))
+
+
+def test_a_convolution_cannot_go_on_from_past_ids_alone(layer):
+    with pytest.raises(ValueError, match=r"^past_ids: .*9 tokens back"):
+        layer([[1]], floats(1, 1, CHANNELS), past_ids=[[2, 3]])
+
+
+def test_an_unknown_keyword_is_refused_by_name(layer):
+    with pytest.raises(TypeError, match=r"^past_length: "):
+        layer([[1]], floats(1, 1, CHANNELS), past_length=[0])
 
 
 def test_state_of_another_layer(layer, load):
@@ -185,13 +217,13 @@ def test_state_of_another_layer(layer, load):
         layer([[1]], floats(1, 1, CHANNELS), state=load("reference", "float16").new_state())
 
 
-def test_a_share_needs_the_rows(checkpoint, device):
-    share = fe.Layer.load(checkpoint, device=device, dtype="float32", shard=(1, 2))
-    message = f"^rows: .*{share.held_rows} of the table's {share.table_rows}"
+def test_a_shard_needs_the_rows(checkpoint, device):
+    shard = fe.Layer.load(checkpoint, device=device, dtype="float32", shard=(1, 2))
+    message = f"^rows: .*{shard.held_rows} of the table's {shard.table_rows}"
     with pytest.raises(ValueError, match=message):
-        share([[1]], floats(1, 1, CHANNELS))
+        shard([[1]], floats(1, 1, CHANNELS))
     with pytest.raises(ValueError, match=message):
-        share.prefetch([[1]])
+        shard.prefetch([[1]])
 
 
 @pytest.mark.parametrize("hidden", [None, "text"])

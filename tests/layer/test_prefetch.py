@@ -62,6 +62,22 @@ def test_takes_what_an_engine_passes(layer, texts):
     step(state, [(0, text[12:]), (1, text[4:])])
 
 
+@pytest.mark.devices("reference", "cpu", "cuda")
+@pytest.mark.parametrize("table", ["device", "disk"])
+def test_its_arrays_may_change_at_once(place, load, model, rng, table):
+    layer = load(place.device, table=table)
+    ids, hidden = model.inputs(rng, 300)
+    state, offsets, mask = layer.new_state(3), np.array([0, 100, 300]), rng.random(300) < 0.9
+    batch = {"input_ids": ids, "cu_seqlens": offsets, "mask": mask, "slots": np.array([2, 1])}
+    given = place.put({name: array.copy() for name, array in batch.items()})
+    pending = layer.prefetch(state=state, **given)
+    for array in given.values():
+        array[:] = 0
+    out = place.call(layer.apply, pending, hidden)
+    assert_accurate(out, model, ids, hidden, mask=mask, cu_seqlens=offsets)
+    assert state.save(0) == layer.new_state().save(0)
+
+
 WRITES = {
     "call": lambda state, text: text[10:11].feed(state, 0),
     "reset": lambda state, text: state.reset(0),

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import assert_close, qwen_model
+from support import Place, assert_close, qwen_model
 from support.graphs import Graph, idle_batch
 from support.script import MAX_ROLLBACK, MAX_SEQUENCES, MAX_TOKENS, SLOTS, write_script
 
@@ -16,7 +16,11 @@ STEPS = {"float32": 3000, "bfloat16": 300}
 
 @pytest.fixture(scope="module")
 def scripts(model):
-    return functools.cache(lambda dtype: write_script(model, STEPS[dtype], 5, dtype))
+    @functools.cache
+    def script(dtype, by_lengths=False):
+        return write_script(model, STEPS[dtype], 5, dtype, by_lengths)
+
+    return script
 
 
 def actions_of(layer, state):
@@ -31,13 +35,14 @@ def actions_of(layer, state):
     return {"call": call, "prefetched": prefetched, **edits}
 
 
-def captured(layer, actions):
+def captured(layer, actions, by_lengths):
     """The same actions as replays. Calls have a small graph and a large one, as in an engine."""
     none = np.full(MAX_SEQUENCES, -1, np.int32)
 
     def of_two_sizes(action):
         def graph(tokens):
-            extras = {"has_state": none != 0, "targets": none, "offsets": none}
+            extras = {"targets": none, "offsets": none}
+            extras |= {"past_lengths": none + 1} if by_lengths else {"has_state": none != 0}
             batch = idle_batch(layer, tokens, MAX_SEQUENCES)
             return Graph(action, mask=np.ones(tokens, bool), **batch, **extras)
 
@@ -83,11 +88,13 @@ def play(script, layer, state, actions):
     assert_close(*map(np.concatenate, zip(*results, strict=True)))
 
 
+def placed(place, actions):
+    return {name: functools.partial(place.call, action) for name, action in actions.items()}
+
+
 def play_in(place, script, layer):
     state = layer.new_state(SLOTS, MAX_ROLLBACK)
-    actions = actions_of(layer, state)
-    placed = {name: functools.partial(place.call, action) for name, action in actions.items()}
-    play(script, layer, state, placed)
+    play(script, layer, state, placed(place, actions_of(layer, state)))
 
 
 def test_the_script_has_every_kind_of_step(scripts):
@@ -99,6 +106,31 @@ def test_the_script_has_every_kind_of_step(scripts):
 @pytest.mark.parametrize("dtype", STEPS)
 def test_random_steps(place, load, scripts, dtype):
     play_in(place, scripts(dtype), load(place.device, dtype))
+
+
+def test_the_script_by_lengths_never_tells_the_state_a_verdict(scripts):
+    script = scripts("float32", True)
+    kinds = Counter(step.error or step.action for step in script)
+    assert not kinds.keys() & {"rollback", "reset"}
+    assert kinds["past_lengths"] > 30
+    assert sum(step.late_verdicts for step in script if not step.error) > 30
+
+
+def test_random_steps_by_past_lengths_alone(place, layer, scripts):
+    play_in(place, scripts("float32", True), layer)
+
+
+@pytest.mark.devices("cpu", "cuda")
+def test_random_steps_with_the_engines_own_copies_of_slots(layer, scripts):
+    place = Place(layer.device, resident=layer.device != "cpu")
+    memory = place.put(np.zeros((SLOTS, layer.state_bytes(MAX_ROLLBACK)), np.uint8))
+    state = layer.new_state(max_rollback=MAX_ROLLBACK, buffer=memory)
+
+    def copy_blocks(sources, targets):
+        memory[targets[sources >= 0]] = memory[sources[sources >= 0]]
+
+    actions = placed(place, actions_of(layer, state) | {"fork": copy_blocks})
+    play(scripts("float32", True), layer, state, actions)
 
 
 @pytest.mark.parametrize("conv", [False, True], ids=["v4.1", "demo"])
@@ -132,7 +164,9 @@ def test_random_steps_of_deepseeks_layers(place, rng, conv):
 @pytest.mark.parametrize(
     ("dtype", "table"), [("float32", "device"), ("bfloat16", "device"), ("bfloat16", "host")]
 )
-def test_random_steps_through_graphs(load, scripts, dtype, table):
+@pytest.mark.parametrize("by_lengths", [False, True], ids=["rollback", "past_lengths"])
+def test_random_steps_through_graphs(load, scripts, dtype, table, by_lengths):
     layer = load("cuda", dtype, table=table)
     state = layer.new_state(SLOTS, MAX_ROLLBACK)
-    play(scripts(dtype), layer, state, captured(layer, actions_of(layer, state)))
+    actions = captured(layer, actions_of(layer, state), by_lengths)
+    play(scripts(dtype, by_lengths), layer, state, actions)

@@ -86,7 +86,7 @@ def test_fp8_clips_nothing(device, rng):
 @pytest.mark.parametrize("factor", [1, 0.7])
 @pytest.mark.parametrize(
     ("shape", "block"),
-    [(WHOLE_TILES, block) for block in (None, (32, 32), (16, 32), (1, 32), (1, 96))]
+    [(WHOLE_TILES, block) for block in (None, (32, 32), (8, 32), (1, 32), (1, 96))]
     + [(SHORT_TILES, block) for block in (None, (32, 32), (1, 44))],
 )
 def test_weights_that_are_stored_as_fp8(device, rng, shape, block, factor, projection):

@@ -87,6 +87,33 @@ def test_version_1_is_still_read(device):
     np.testing.assert_allclose(layer(ids, hidden, state=state) - hidden, term, atol=1e-5)
 
 
+def test_version_1_takes_the_first_past_length_that_it_is_given(place):
+    layer = fe.Layer.load(VERSION_1, device=place.device)
+    sequence = np.load(VERSION_1 / "sequence.npz")
+    ids, hidden, term = (sequence[name] for name in ("ids", "hidden", "term"))
+    state = layer.new_state(1, max_rollback=3)
+    state.restore(0, (VERSION_1 / "slot.bin").read_bytes())
+    state.restore(0, state.save(0))  # still without a count
+    for first, end in [(12, 14), (13, None)]:
+        given = ids[:, first:end], hidden[:, first:end]
+        out = place.call(layer, *given, state=state, past_lengths=[first])
+        np.testing.assert_allclose(out - given[1], term[:, first:end], atol=1e-5)
+    with pytest.raises(ValueError, match=f"^past_lengths: .*seen only {ids.size} tokens"):
+        place.call(layer, *given, state=state, past_lengths=[99])
+        layer.check()
+
+
+def test_version_2_is_still_read(device):
+    """The same slot, saved with its count."""
+    layer = fe.Layer.load(VERSION_1, device=device)
+    sequence = np.load(VERSION_1 / "sequence.npz")
+    state = layer.new_state(1, max_rollback=3)
+    state.restore(0, (VERSION_1.parent / "saved_state_v2.bin").read_bytes())
+    ids, hidden, term = (sequence[name][:, 9:] for name in ("ids", "hidden", "term"))
+    out = layer(ids, hidden, state=state, past_lengths=[9])
+    np.testing.assert_allclose(out - hidden, term, atol=1e-5)
+
+
 def test_every_damage_is_refused(layer, texts):
     state = layer.new_state(2, max_rollback=1)
     texts.new().feed(state, 0)
@@ -102,11 +129,43 @@ def test_every_damage_is_refused(layer, texts):
     assert saved(state) == before
 
 
-@pytest.mark.parametrize("changed", ["multipliers", "key_weight", "value_weight", "conv", "shape"])
-def test_state_of_another_layer_is_refused(load, model, tmp_path, changed):
-    other = qwen_model(width=8) if changed == "shape" else qwen_model()
-    if changed != "shape":
-        setattr(other, changed, getattr(qwen_model(5), changed))
+@pytest.mark.parametrize(
+    "changed",
+    ["multipliers", "key_weight", "value_weight", "key_norm", "query_norm", "conv", "conv_norm"],
+)
+def test_state_of_a_layer_that_differs_in_one_number_is_refused(load, tmp_path, changed):
+    other = qwen_model()
+    array = getattr(other, changed)
+    array.flat[array.size // 2 + 1] += 2
     data = fe.Layer.load(write_qwen(tmp_path, other), device="reference").new_state().save(0)
     with pytest.raises(ValueError, match="another layer"):
         load("reference").new_state().restore(0, data)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"token_map": np.arange(100, dtype=np.int32) // 2},
+        {"bias": np.ones(120, np.float32)},
+        {"epsilon": 0.5},
+        {"head_offsets": np.zeros(4, np.int64)},
+        {"mask_cuts_own_history": False},
+        {"key_norm": np.ones((2, 24), np.float32)},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_all_that_shapes_the_history_is_in_the_fingerprint(model, change):
+    def layer(key_norm=model.key_norm, **given):
+        arrays = {
+            "table": model.table,
+            "key_projection": model.key_weight[: key_norm.size],
+            "value_projection": model.value_weight,
+            "key_norm": key_norm,
+            "query_norm": key_norm,
+        }
+        arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
+        hash_ = {"multipliers": model.multipliers, "head_sizes": model.sizes, "pad_id": 0}
+        defaults = {"token_map": np.arange(100, dtype=np.int32), "epsilon": 1e-6}
+        return fe.Layer.from_arrays(**arrays, **hash_, **defaults | given)
+
+    assert layer().fingerprint == layer().fingerprint != layer(**change).fingerprint

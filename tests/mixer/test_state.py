@@ -247,17 +247,6 @@ class TestCallersBuffer:
         pool[0] = 0
         step(layer.new_state(buffer=pool), [(2, text[13:]), (0, texts.new())])
 
-    def test_a_slot_of_any_bytes_is_harmless(self, place, layer, texts, rng):
-        pool = place.put(rng.integers(0, 256, (8, layer.state_bytes(3)), np.uint8))
-        state = layer.new_state(max_rollback=3, buffer=pool)
-        untouched = to_numpy(pool)[1::2].copy()
-        ids, hidden = texts.model.inputs(rng, (4, 5))
-        rows = place.call(layer.row_ids, ids, state=state, slots=[0, 2, 4, 6])
-        assert ((rows >= 0) & (rows < layer.table_rows)).all()
-        place.call(layer, ids, hidden, state=state, slots=[0, 2, 4, 6])
-        np.testing.assert_array_equal(to_numpy(pool)[1::2], untouched)
-        texts.new().feed(state, 1, has_state=[0])
-
     def test_the_state_keeps_its_buffer_alive(self, place, layer, texts):
         text, size = texts.new(), layer.state_bytes()
         state = layer.new_state(buffer=place.put(np.zeros((1, size), np.uint8)))

@@ -8,6 +8,8 @@ from support import DTYPES, to_numpy
 from support.operator_cases import conv_case, int32
 from support.operators import Case, assert_same, assert_within_bound, oracle
 
+import flash_engram as fe
+
 TYPES = pytest.mark.parametrize("dtype", DTYPES)
 LAYOUTS = pytest.mark.parametrize("layout", ["first", "last", "packed"])
 
@@ -134,13 +136,15 @@ def test_silu_of_large_sums_is_finite(place):
 @pytest.mark.parametrize(
     "offsets", [(1, 3, 9), (0, 3, 8), (0, 3, 99), (0, 0, 9), (0, 12, 9), (0, -(2**31), 9)]
 )
-def test_malformed_offsets_on_the_device_give_zeros_and_keep_the_state(place, offsets):
+def test_malformed_offsets_on_the_device_give_nan_and_keep_the_state(place, offsets):
     case = conv_case(0, layout="packed", lengths=[3, 6], taps=(4, 3), everything=True)
     out = tuple(np.ones_like(result) for result in case.run(place))
     output, state, updates = case.but(cumulative_sequence_length=int32(*offsets)).run(
         place, out=out
     )
-    assert not output.any() and not updates.any()
+    with pytest.raises(ValueError, match=r"^cumulative_sequence_length: entry"):
+        fe.ops.check(place.device, wait=False)
+    assert np.isnan(output).all() and not updates.any()
     assert_same((state,), (case["initial_state"],))
     assert_right(case, place)
 

@@ -224,6 +224,8 @@ def test_malformed_offsets_on_the_device_give_zero_ids_and_padded_state(place, o
     bad = case.but(cumulative_sequence_length=int32(*offsets))
     good = case.run(place)
     ids, present, segments, updates = bad.run(place, out=tuple(np.full_like(r, 99) for r in good))
+    with pytest.raises(ValueError, match=r"^cumulative_sequence_length: entry"):
+        case.run(place)
     assert not ids.any() and not segments.any()
     assert (present == EOS).all() and (updates == 7).all()
     assert_same(case.run(place), oracle(case, place))

@@ -2,6 +2,9 @@
 
 The script keeps each slot's whole history and runs it afresh through the float64 model. It is
 written once and played on every device.
+
+An engine either tells the state of each rejection and each new request, or (`by_lengths`) never
+does, and gives `past_lengths` with every call.
 """
 
 from dataclasses import dataclass, field, replace
@@ -22,23 +25,28 @@ class Step:
     error: str | None = None  # how the message begins. Such a step changes nothing
     term: np.ndarray | None = None
     peer: np.ndarray | None = None
+    late_verdicts: int = 0  # sequences whose draft was copied with their slot, and then rejected
 
 
 @dataclass(frozen=True)
 class _History:
     tokens: list = field(default_factory=list)  # of (id, hidden, mask)
     allowance: int = 0
+    copied: bool = False  # since its last call
+    rejected: bool = False  # likewise
 
     def plus(self, tokens):
         return _History(self.tokens + tokens, min(self.allowance + len(tokens), MAX_ROLLBACK))
 
     def minus(self, count):
-        return _History(self.tokens[: len(self.tokens) - count], self.allowance - count)
+        tokens = self.tokens[: len(self.tokens) - count]
+        return _History(tokens, self.allowance - count, self.copied, self.rejected or count > 0)
 
 
 class _Writer:
-    def __init__(self, model, seed, dtype):
+    def __init__(self, model, seed, dtype, by_lengths):
         self.model, self.rng, self.dtype = model, np.random.default_rng(seed), dtype
+        self.by_lengths = by_lengths
         self.slots = [_History()] * SLOTS
         self.saved = []
 
@@ -66,10 +74,14 @@ class _Writer:
             "cu_seqlens": offsets,
             "slots": np.array(slots),
             "mask": mask,
-            "has_state": rng.random(len(slots)) < 0.95,
             "targets": np.full(len(slots), -1),
             "offsets": rng.integers(0, lengths + 1),
         }
+        goes_on = rng.random(len(slots)) < 0.95
+        if self.by_lengths:
+            arguments["past_lengths"] = goes_on * [len(self.slots[slot].tokens) for slot in slots]
+        else:
+            arguments["has_state"] = goes_on
         step = Step(rng.choice(["call", "prefetched"]), arguments, term=np.zeros(hidden.shape))
         step.peer = hidden.copy()
         free = [slot for slot in rng.permutation(SLOTS) if slot not in slots]
@@ -77,14 +89,15 @@ class _Writer:
             if free and self.chance(0.1):
                 arguments["targets"][b] = free.pop()
             if slot >= 0 and lengths[b] > 0:
-                self.advance(step, b, slice(offsets[b], offsets[b + 1]))
+                self.advance(step, b, slice(offsets[b], offsets[b + 1]), goes_on[b])
         return step
 
-    def advance(self, step, b, span):
+    def advance(self, step, b, span, goes_on):
         given = step.arguments
         slot, target, hidden = given["slots"][b], given["targets"][b], given["hidden"][span]
         tokens = list(zip(given["input_ids"][span], hidden, given["mask"][span], strict=True))
-        before = self.slots[slot] if given["has_state"][b] else _History()
+        before = self.slots[slot] if goes_on else _History()
+        step.late_verdicts += before.copied and before.rejected
         self.slots[slot] = before.plus(tokens)
         if target >= 0:
             self.slots[target] = before.plus(tokens[: given["offsets"][b]])
@@ -98,6 +111,8 @@ class _Writer:
         counts = [self.rng.integers(self.slots[slot].allowance + 1) for slot in slots]
         for slot, count in zip(slots, counts, strict=True):
             self.slots[slot] = self.slots[slot].minus(count)
+        if self.by_lengths:
+            return None
         return Step("rollback", {"slots": np.array([*slots, -1]), "counts": np.array([*counts, 9])})
 
     def fork(self):
@@ -106,7 +121,7 @@ class _Writer:
         before = list(self.slots)
         for source, target in zip(sources, targets, strict=True):
             if source >= 0:
-                self.slots[target] = before[source]
+                self.slots[target] = replace(before[source], copied=True)
         return Step("fork", {"sources": sources, "targets": targets})
 
     def evict(self):
@@ -114,7 +129,7 @@ class _Writer:
         slots = long[:MAX_SEQUENCES] or self.some_slots(1)
         for slot in slots:
             self.slots[slot] = _History()
-        return Step("reset", {"slots": np.array(slots)})
+        return None if self.by_lengths else Step("reset", {"slots": np.array(slots)})
 
     def save(self):
         slot = self.rng.integers(SLOTS)
@@ -135,22 +150,33 @@ class _Writer:
         self.slots = before
         given = step.arguments
         fault = self.rng.choice(["input_ids", "cu_seqlens", "slots", "counts"])
-        if fault == "counts" or given["cu_seqlens"][-1] == 0:
+        if self.by_lengths and given["cu_seqlens"][-1] == 0:
+            return None
+        if self.by_lengths and fault == "counts":
+            fault, given["slots"] = "past_lengths", np.arange(len(given["slots"]))
+            given["targets"][:] = -1
+            behind = [
+                len(each.tokens) - each.allowance - 1 for each in before[: len(given["slots"])]
+            ]
+            given["past_lengths"] = np.array([count if count > 0 else 10**6 for count in behind])
+        elif fault == "counts" or given["cu_seqlens"][-1] == 0:
             count = self.slots[slot].allowance + 1
             arguments = {"slots": np.array([slot]), "counts": np.array([count])}
             return Step("rollback", arguments, error="counts")
-        if fault == "cu_seqlens":
+        elif fault == "cu_seqlens":
             given["cu_seqlens"][-1] = MAX_TOKENS + 1
         elif fault == "slots":
             given["slots"] = SLOTS + np.arange(len(given["slots"]))
         else:
             given["slots"], given["targets"][:] = np.arange(len(given["slots"])), -1
             given["input_ids"][:], given["mask"][:] = self.model.vocab_size, True
+            if self.by_lengths:
+                given["past_lengths"][:] = 0
         return replace(step, error=fault, term=None, peer=None)
 
 
-def write_script(model, steps, seed, dtype="float32"):
-    writer = _Writer(model, seed, dtype)
+def write_script(model, steps, seed, dtype="float32", by_lengths=False):
+    writer = _Writer(model, seed, dtype, by_lengths)
     shares = {
         writer.call: 0.42,
         writer.reject: 0.17,
@@ -160,4 +186,5 @@ def write_script(model, steps, seed, dtype="float32"):
         writer.restore: 0.06,
         writer.bad_call: 0.08,
     }
-    return [act() for act in writer.rng.choice(list(shares), steps, p=list(shares.values()))]
+    acts = writer.rng.choice(list(shares), steps, p=list(shares.values()))
+    return [step for act in acts if (step := act())]

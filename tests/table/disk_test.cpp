@@ -36,8 +36,8 @@ bool forbid(uint32_t call) {
 TEST(Disk, ReadsEachRowOfABatchOnce) {
   const TestTable source(kAffine, 1000, 96);
   TestDevice device;
-  const auto table = open_table(source.stored, device, on_disk(-1));
-  EXPECT_EQ(wrong_rows(*table, {5, 9, 5, -1, 5, 9, 700}), 0);
+  const auto table = place_table(source.stored, device, on_disk(-1));
+  EXPECT_EQ(wrong_rows(*table, device, {5, 9, 5, -1, 5, 9, 700}), 0);
   const TableStats stats = table->stats();
   EXPECT_EQ(stats.rows, 6);
   EXPECT_EQ(stats.hits, 3);
@@ -48,10 +48,10 @@ TEST(Disk, ReadsEachRowOfABatchOnce) {
 TEST(Disk, HotRowsOutlastAScanOfFourTimesTheCacheAndThenMakeWay) {
   const TestTable source(kAffine, 20'000, 20'000);
   TestDevice device;
-  const auto table = open_table(source.stored, device, on_disk(40'000));
+  const auto table = place_table(source.stored, device, on_disk(40'000));
   const auto hits_of = [&](const std::vector<int64_t>& ids) {
     const int64_t before = table->stats().hits;
-    EXPECT_EQ(wrong_rows(*table, ids), 0);
+    EXPECT_EQ(wrong_rows(*table, device, ids), 0);
     return table->stats().hits - before;
   };
   for (int i = 0; i < 4; ++i) EXPECT_EQ(hits_of(ids_from(0, 200)), i == 0 ? 0 : 200);
@@ -69,10 +69,9 @@ TEST(Disk, WorksWhereIoUringIsForbidden) {
     const int code = exit_code_of(start_child([&] {
       if (!forbid(call)) return 77;
       TestDevice device;
-      const auto table = open_table(source.stored, device, on_disk(-1));
+      const auto table = place_table(source.stored, device, on_disk(-1));
       auto ids = random_ids(3000, 5000);
-      const auto gatherer = table->new_gatherer();
-      return wrong_rows(*table, gatherer->gather(as_array(ids), 3000, {}), ids) == 0 ? 0 : 1;
+      return wrong_rows(TestGather(*table, device, 3000).run(ids, 1), ids) == 0 ? 0 : 1;
     }));
     if (code == 77) GTEST_SKIP() << "this kernel has no seccomp";
     EXPECT_EQ(code, 0);
@@ -83,46 +82,51 @@ TEST(Disk, AFileCutShortIsAnErrorAlsoForTheRowsThatAreLeft) {
   for (const auto memory : {ENGRAM_MEMORY_HOST, ENGRAM_MEMORY_WEBGPU}) {
     const TestTable source(kFp8, 1000, 1000);
     TestDevice device(memory);
-    const auto table = open_table(source.stored, device, on_disk(0));
+    const auto table = place_table(source.stored, device, on_disk(0));
     ASSERT_EQ(ftruncate(source.descriptor, 500 * 160 + 80), 0);
     for (const auto& ids : {ids_from(0, 1000), ids_from(500, 1), ids_from(0, 500)}) {
-      EXPECT_CONTAINS(error_of(ENGRAM_ERROR_CHECKPOINT, [&] { wrong_rows(*table, ids); }),
+      EXPECT_CONTAINS(error_of(ENGRAM_ERROR_CHECKPOINT, [&] { wrong_rows(*table, device, ids); }),
                       "cut short");
     }
   }
 }
 
-TEST(Disk, AQueuedReadThatFailsFlagsItsCallAndIsReportedOnce) {
+TEST(Disk, AQueuedReadThatFailsFlagsItsOwnRowsAndIsReportedOnce) {
   const TestTable source(kFp8, 1000, 1000);
   TestDevice device(ENGRAM_MEMORY_CUDA);
-  const auto table = open_table(source.stored, device, on_disk(0));
-  ASSERT_EQ(wrong_rows(*table, {2}), 0);  // now in the cache
+  const auto table = place_table(source.stored, device, on_disk(0));
+  ASSERT_EQ(wrong_rows(*table, device, {2}), 0);  // now in the cache
   ASSERT_EQ(ftruncate(source.descriptor, 1000), 0);
-  const auto gatherer = table->new_gatherer();
-  for (const int64_t id : {900, 2}) {
-    std::vector<int64_t> ids = {id};
-    EXPECT_EQ(*gatherer->gather(as_array(ids), 1, {}).failed.as<uint32_t>(), id == 900 ? 1U : 0U);
-  }
-  EXPECT_CONTAINS(error_of(ENGRAM_ERROR_CHECKPOINT, [&] { table->check(); }), "cut short");
-  EXPECT_NO_THROW(table->check());
+  TestGather gather(*table, device, 4);
+  std::vector<int64_t> ids = {900, 2, 900, -1};
+  const uint8_t* failed = gather.run(ids).failed.as<uint8_t>();
+  EXPECT_EQ(std::vector(failed, failed + 4), (std::vector<uint8_t>{1, 0, 1, 0}));
+  EXPECT_CONTAINS(error_of(ENGRAM_ERROR_CHECKPOINT, [&] { gather.faults.poll(); }), "cut short");
+  EXPECT_NO_THROW(gather.faults.poll());
+
+  ids = {2, 2, 2, 2};
+  EXPECT_EQ(wrong_rows(gather.run(ids), ids), 0);
+  EXPECT_EQ(std::vector(failed, failed + 4), std::vector<uint8_t>(4));
 }
 
 TEST(Disk, ServesThreadsThatFightOverASmallCacheAndChildrenForkedMeanwhile) {
   const TestTable source(kAffine, 2000, 96);
   TestDevice device;
-  const auto table = open_table(source.stored, device, on_disk(5000));
+  const auto table = place_table(source.stored, device, on_disk(5000));
   std::atomic<int64_t> wrong = 0;
   std::vector<std::jthread> threads(3);
   for (unsigned t = 0; t < threads.size(); ++t) {
     threads[t] = std::jthread([&, t] {
-      for (unsigned i = 0; i < 20; ++i) wrong += wrong_rows(*table, random_ids(600, 2000, t + i));
+      for (unsigned i = 0; i < 20; ++i)
+        wrong += wrong_rows(*table, device, random_ids(600, 2000, t + i));
     });
   }
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   threads.clear();  // a child could find the sanitizer's own allocator locked
 #endif
   for (int i = 0; i < 3; ++i) {
-    EXPECT_EQ(exit_code_of(start_child([&] { return wrong_rows(*table, ids_from(0, 200)) != 0; })),
+    EXPECT_EQ(exit_code_of(
+                  start_child([&] { return wrong_rows(*table, device, ids_from(0, 200)) != 0; })),
               0);
   }
   threads.clear();

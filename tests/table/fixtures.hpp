@@ -9,7 +9,7 @@
 #include <functional>
 #include <random>
 
-#include "table/table.hpp"
+#include "table/gather.hpp"
 
 namespace engram {
 
@@ -57,7 +57,8 @@ class TestDevice final : public Memory {
  public:
   explicit TestDevice(engram_memory memory = ENGRAM_MEMORY_HOST) : memory_(memory) {}
 
-  int64_t free = int64_t{1} << 40;
+  std::optional<int64_t> free = int64_t{1} << 40;
+  bool shares = false;
   int64_t max_buffer = std::numeric_limits<int64_t>::max();
   int64_t allocations = 0;
   int64_t mapped_bytes = 0;
@@ -69,13 +70,18 @@ class TestDevice final : public Memory {
   }
 
   Place place() const override { return {memory_}; }
-  int64_t free_bytes() override { return free; }
+  bool shares_host_memory() const override { return shares; }
+  std::optional<int64_t> free_bytes() override { return free; }
   int64_t max_buffer_bytes() const override { return max_buffer; }
 
   Buffer allocate(int64_t bytes) override {
     EXPECT_LE(bytes, max_buffer);
     ++allocations;
     return allocate_host(bytes);
+  }
+  Buffer allocate_zeros(int64_t /*bytes*/) override {
+    ADD_FAILURE();
+    return nullptr;
   }
   Buffer map_host(void* host, int64_t bytes) override {
     if (memory_ == ENGRAM_MEMORY_WEBGPU) return nullptr;
@@ -94,9 +100,7 @@ class TestDevice final : public Memory {
   void download(void* to, Address from, int64_t bytes, Queue /*queue*/) override {
     enqueue([=] { memcpy(to, from.as<void>(), bytes); });
   }
-  void run_on_host(void (*task)(void*), void* context, Queue /*queue*/) override {
-    enqueue([=] { task(context); });
-  }
+  void run_on_host(const std::function<void()>& task, Queue /*queue*/) override { enqueue(task); }
   void wait(Queue /*queue*/) override {}
 
  private:
@@ -117,19 +121,32 @@ inline std::vector<int64_t> random_ids(int64_t count, int64_t rows, unsigned see
 
 inline IntArray as_array(std::vector<int64_t>& ids) { return {{ids.data()}, 8}; }
 
-/// The rows of the request that are not those of `ids`, or not zeros where the table has none.
-inline int64_t wrong_rows(const Table& table, const RowRequest& request,
-                          const std::vector<int64_t>& ids, int seed = 0) {
-  const RowView& view = *request.view;
+/// A gather with the workspace and the record of faults that a call would give it.
+struct TestGather {
+  TestGather(Placement& table, TestDevice& device, int64_t count)
+      : arenas(device), scratch(device.place(), &arenas), gather(table, device, count, scratch) {}
+
+  RowSource run(std::vector<int64_t>& ids, int threads = 2) {
+    return gather.run(as_array(ids), faults, {.threads = threads});
+  }
+
+  Arenas arenas;
+  Scratch scratch;
+  Gather gather;
+  Faults faults{nullptr};
+};
+
+/// How many of the source's rows are not the table's, or are found though the table lacks them.
+inline int64_t wrong_rows(const RowSource& source, const std::vector<int64_t>& ids, int seed = 0) {
+  const RowView& view = *source.view;
   int64_t wrong = 0;
   for (int64_t i = 0; i < std::ssize(ids); ++i) {
-    const bool held = ids[i] >= table.first_row() && ids[i] < table.first_row() + table.rows();
-    const int64_t index = request.gathered ? i : ids[i];
-    bool right = view.holds(index) || !held;
-    for (int p = 0; p < kPlanes && view.holds(index); ++p) {
+    const int64_t index = source.find(i);
+    bool right = source.held.holds(ids[i]) == (index >= 0);
+    for (int p = 0; p < kPlanes && index >= 0; ++p) {
       const uint8_t* bytes = view.row(index).plane[p];
       for (int64_t at = 0, size = plane_bytes(view.format, p); at < size; ++at) {
-        right &= bytes[at] == (held ? byte_of(ids[i], p, at, seed) : 0);
+        right &= bytes[at] == byte_of(ids[i], p, at, seed);
       }
     }
     wrong += right ? 0 : 1;
@@ -137,12 +154,14 @@ inline int64_t wrong_rows(const Table& table, const RowRequest& request,
   return wrong;
 }
 
-/// Fetches the rows as a layer would.
-inline int64_t wrong_rows(Table& table, std::vector<int64_t> ids, int seed = 0) {
-  const int64_t count = std::ssize(ids);
-  if (const RowView* view = table.in_place(count)) return wrong_rows(table, {view}, ids, seed);
-  const auto gatherer = table.new_gatherer();
-  return wrong_rows(table, gatherer->gather(as_array(ids), count, {.threads = 2}), ids, seed);
+/// Fetches the rows as a call would.
+inline int64_t wrong_rows(Placement& table, TestDevice& device, std::vector<int64_t> ids,
+                          int seed = 0) {
+  if (const RowView* view = table.in_place(std::ssize(ids))) {
+    return wrong_rows({RowSource::Kind::kById, view, table.held(), as_array(ids)}, ids, seed);
+  }
+  TestGather gather(table, device, std::ssize(ids));
+  return wrong_rows(gather.run(ids), ids, seed);
 }
 
 /// The message of the error with this status that `call` throws.

@@ -9,7 +9,7 @@
 namespace engram {
 namespace {
 
-TEST(Placement, EveryOneGivesEveryShareItsRowsOnEveryKindOfDevice) {
+TEST(Placement, EveryOneGivesEveryShardItsRowsOnEveryKindOfDevice) {
   const TestTable source(kAffine, 1000, 96);
   for (const auto memory : {ENGRAM_MEMORY_HOST, ENGRAM_MEMORY_CUDA, ENGRAM_MEMORY_WEBGPU}) {
     for (const char* placement : {"device", "host", "disk"}) {
@@ -18,51 +18,51 @@ TEST(Placement, EveryOneGivesEveryShareItsRowsOnEveryKindOfDevice) {
       int64_t next = 0;
       for (int rank = 0; rank < 3; ++rank) {
         SCOPED_TRACE(fmt::format("{} {} {}", int{memory}, placement, rank));
-        const auto table = open_table(source.stored, device, {placement, rank, 3});
-        EXPECT_STREQ(table->placement(), placement);
-        EXPECT_EQ(table->first_row(), next);
-        EXPECT_EQ(table->rows(), rank == 0 ? 334 : 333);
-        next += table->rows();
-        EXPECT_EQ(wrong_rows(*table, random_ids(5, 1000)), 0);
-        EXPECT_EQ(wrong_rows(*table, random_ids(9000, 1000)), 0);
+        const auto table = place_table(source.stored, device, {placement, rank, 3});
+        EXPECT_STREQ(table->name(), placement);
+        EXPECT_EQ(table->held().first, next);
+        EXPECT_EQ(table->held().count, rank == 0 ? 334 : 333);
+        next += table->held().count;
+        EXPECT_EQ(wrong_rows(*table, device, random_ids(5, 1000)), 0);
+        EXPECT_EQ(wrong_rows(*table, device, random_ids(9000, 1000)), 0);
       }
     }
   }
 }
 
-TEST(Placement, AShareMayBeEmpty) {
+TEST(Placement, AShardMayBeEmpty) {
   const TestTable source(kAffine, 2, 1);
   TestDevice device(ENGRAM_MEMORY_CUDA);
   for (const char* placement : {"device", "host", "disk"}) {
-    const auto table = open_table(source.stored, device, {placement, 2, 3});
-    EXPECT_EQ(table->rows(), 0);
-    EXPECT_EQ(wrong_rows(*table, {0, 1, 2}), 0);
+    const auto table = place_table(source.stored, device, {placement, 2, 3});
+    EXPECT_EQ(table->held().count, 0);
+    EXPECT_EQ(wrong_rows(*table, device, {0, 1, 2}), 0);
   }
 }
 
 TEST(Placement, AHostTablePinsItsOwnSizeAndIsNeverOnTheGpu) {
   const TestTable source(kAffine, 1001, 96);
   TestDevice device(ENGRAM_MEMORY_CUDA);
-  const auto table = open_table(source.stored, device, {.placement = "host", .threads = 8});
+  const auto table = place_table(source.stored, device, {.placement = "host", .threads = 8});
   EXPECT_EQ(device.mapped_bytes, 1001 * 35);
   EXPECT_EQ(device.allocations, 0);
   EXPECT_NE(table->in_place(16), nullptr);
   EXPECT_EQ(table->in_place(int64_t{8192} * 16), nullptr);
 }
 
-TEST(Placement, AutoLeavesRoomOnTheGpuAndDeviceIsRefusedWithTheSizes) {
+TEST(Placement, AutoTakesAtMostAQuarterOfTheGpuAndDeviceIsRefusedWithTheSizes) {
   const TestTable source(kFp8, 1000, 1000);
   TestDevice device(ENGRAM_MEMORY_CUDA);
   device.free = 159'999;
   const std::string message =
-      error_of(ENGRAM_ERROR_MEMORY, [&] { open_table(source.stored, device, {"device"}); });
+      error_of(ENGRAM_ERROR_MEMORY, [&] { place_table(source.stored, device, {"device"}); });
   EXPECT_CONTAINS(message, "160000 bytes");
   EXPECT_CONTAINS(message, "159999 bytes");
   EXPECT_EQ(device.allocations, 0);
-  device.free = 170'000;
-  EXPECT_STREQ(open_table(source.stored, device, {})->placement(), "host");
-  device.free = 200'000;
-  EXPECT_STREQ(open_table(source.stored, device, {})->placement(), "device");
+  device.free = 4 * 160'000 - 1;
+  EXPECT_STREQ(place_table(source.stored, device, {})->name(), "host");
+  device.free = 4 * 160'000;
+  EXPECT_STREQ(place_table(source.stored, device, {})->name(), "device");
 }
 
 TEST(Placement, ABorrowedTableStaysWhereItIs) {
@@ -73,11 +73,11 @@ TEST(Placement, ABorrowedTableStaysWhereItIs) {
   for (const Place place : {Place{}, Place{ENGRAM_MEMORY_CUDA}}) {
     borrowed.place = place;
     TestDevice device(ENGRAM_MEMORY_CUDA);
-    const auto table = open_table(borrowed, device, {"auto", 1, 2});
+    const auto table = place_table(borrowed, device, {"auto", 1, 2});
     EXPECT_EQ(table->in_place(1)->row(500).plane[kScales], borrowed.row(500).plane[kScales]);
     EXPECT_EQ(device.allocations, 0);
-    EXPECT_EQ(wrong_rows(*table, random_ids(9000, 1000)), 0);
-    EXPECT_CONTAINS(error_of(ENGRAM_ERROR_VALUE, [&] { open_table(borrowed, device, {"disk"}); }),
+    EXPECT_EQ(wrong_rows(*table, device, random_ids(9000, 1000)), 0);
+    EXPECT_CONTAINS(error_of(ENGRAM_ERROR_VALUE, [&] { place_table(borrowed, device, {"disk"}); }),
                     "borrowed");
   }
 }
@@ -93,53 +93,37 @@ TEST(Placement, ALoadOfManyPiecesReportsRisingProgressAndCanBeStopped) {
                           return 0;
                         },
                         &seen};
-    EXPECT_EQ(wrong_rows(*open_table(source.stored, device, options), random_ids(999, 110'000)), 0);
+    EXPECT_EQ(
+        wrong_rows(*place_table(source.stored, device, options), device, random_ids(999, 110'000)),
+        0);
     EXPECT_GT(seen.size(), 3U);
     EXPECT_TRUE(std::ranges::is_sorted(seen));
     EXPECT_EQ(seen.back(), 110'000 * 160);
 
     options.progress = {[](void*, int64_t done, int64_t /*total*/) { return done > 0 ? 1 : 0; }};
     EXPECT_CONTAINS(
-        error_of(ENGRAM_ERROR_INTERRUPTED, [&] { open_table(source.stored, device, options); }),
+        error_of(ENGRAM_ERROR_INTERRUPTED, [&] { place_table(source.stored, device, options); }),
         "interrupted");
   }
 }
 
-TEST(Gatherer, AQueuedGatherKeepsItsCountAndReadsTheIdsOfEachReplay) {
-  const TestTable source(kAffine, 1000, 96);
-  TestDevice device(ENGRAM_MEMORY_CUDA);
-  const auto table = open_table(source.stored, device, {"host"});
-  const auto gatherer = table->new_gatherer();
-  gatherer->reserve(700);
-  const int64_t allocations = device.allocations;
-
-  std::vector<int64_t> ids(700);
-  device.capturing = true;
-  const RowView view = *gatherer->gather(as_array(ids), 700, {}).view;
-  device.capturing = false;
-  for (unsigned step = 0; step < 3; ++step) {
-    std::vector<int32_t> few = {7, 999, 3};
-    EXPECT_EQ(wrong_rows(*table, gatherer->gather({{few.data()}, 4}, 3, {}), {7, 999, 3}), 0);
-    std::ranges::copy(random_ids(700, 1000, step), ids.begin());
-    device.replay();
-    EXPECT_EQ(wrong_rows(*table, {.view = &view, .gathered = true}, ids), 0);
-  }
-  EXPECT_EQ(device.allocations, allocations);
-}
-
-TEST(Gatherer, ThreadsGatherPlanesOfWholeVectorsAndOfOddSizes) {
+TEST(Gather, AQueuedOneReadsTheIdsOfEachReplay) {
   constexpr RowFormat kNvfp4{Encoding::kFp4Blocks, 32, 16, 0, DType::kE4M3};  // planes of 16 and 2
-  const TestTable source(kNvfp4, 1000, 96);
-  TestDevice device(ENGRAM_MEMORY_CUDA);
-  const auto table = open_table(source.stored, device, {"host"});
-  const auto gatherer = table->new_gatherer();
-  std::vector<int64_t> ids(7001);
-  device.capturing = true;
-  const RowRequest request = gatherer->gather(as_array(ids), std::ssize(ids), {.threads = 2});
-  for (unsigned step = 0; step < 2; ++step) {
-    std::ranges::copy(random_ids(std::ssize(ids), 1000, step), ids.begin());
-    device.replay();
-    EXPECT_EQ(wrong_rows(*table, request, ids), 0);
+  for (const RowFormat& format : {kAffine, kNvfp4}) {
+    const TestTable source(format, 1000, 96);
+    TestDevice device(ENGRAM_MEMORY_CUDA);
+    const auto table = place_table(source.stored, device, {"host"});
+    std::vector<int64_t> ids(7001);
+    TestGather gather(*table, device, std::ssize(ids));
+    device.capturing = true;
+    const RowSource rows = gather.run(ids);
+    const int64_t allocations = device.allocations;
+    for (unsigned step = 0; step < 2; ++step) {
+      std::ranges::copy(random_ids(std::ssize(ids), 1000, step), ids.begin());
+      device.replay();
+      EXPECT_EQ(wrong_rows(rows, ids), 0);
+    }
+    EXPECT_EQ(device.allocations, allocations);
   }
 }
 

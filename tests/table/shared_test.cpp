@@ -8,12 +8,12 @@ namespace {
 
 class Shared : public testing::Test {
  protected:
-  std::unique_ptr<Table> open(const TestTable& from, Progress progress = {}) {
-    return open_table(from.stored, device, {.shared_name = name, .progress = progress});
+  std::unique_ptr<Placement> open(const TestTable& from, Progress progress = {}) {
+    return place_table(from.stored, device, {.shared_name = name, .progress = progress});
   }
 
   /// A mark that only the users of the same memory can see.
-  static uint8_t& first_byte(const Table& table) {
+  static uint8_t& first_byte(const Placement& table) {
     return *table.in_place(1)->shards[0][kCodes].as<uint8_t>();
   }
 
@@ -36,11 +36,11 @@ class Shared : public testing::Test {
 
 TEST_F(Shared, ProcessesGetOneCopyWhichEndsWithItsLastUser) {
   auto table = open(source);
-  EXPECT_EQ(wrong_rows(*table, random_ids(500, 1000)), 0);
+  EXPECT_EQ(wrong_rows(*table, device, random_ids(500, 1000)), 0);
   EXPECT_EQ(exit_code_of(start_child([&] {
               table.reset();
               const auto again = open(source);
-              const bool right = wrong_rows(*again, random_ids(500, 1000)) == 0;
+              const bool right = wrong_rows(*again, device, random_ids(500, 1000)) == 0;
               first_byte(*again) = 0;
               return right ? 0 : 1;
             })),
@@ -51,7 +51,7 @@ TEST_F(Shared, ProcessesGetOneCopyWhichEndsWithItsLastUser) {
   }
   table.reset();
   EXPECT_EQ(segments_of(getpid()), 0);
-  EXPECT_EQ(wrong_rows(*open(source), {0}), 0);
+  EXPECT_EQ(wrong_rows(*open(source), device, {0}), 0);
 }
 
 TEST_F(Shared, AWaiterTakesOverFromALoaderThatDiesHalfWay) {
@@ -70,17 +70,17 @@ TEST_F(Shared, AWaiterTakesOverFromALoaderThatDiesHalfWay) {
   };
   const auto table = open(source, {kill_loader, &loader});
   EXPECT_EQ(exit_code_of(loader), -SIGKILL);
-  EXPECT_EQ(wrong_rows(*table, random_ids(2000, 1000)), 0);
+  EXPECT_EQ(wrong_rows(*table, device, random_ids(2000, 1000)), 0);
   EXPECT_EQ(segments_of(loader), 0);
 }
 
-TEST_F(Shared, ANameUsedAgainForAnotherTableOrShareGivesThoseRows) {
+TEST_F(Shared, ANameUsedAgainForAnotherTableOrShardGivesThoseRows) {
   const auto first = open(source);
   const TestTable other(kAffine, 1000, 96, 1);
-  EXPECT_EQ(wrong_rows(*open(other), random_ids(500, 1000), 1), 0);
-  const auto half = open_table(source.stored, device, {"host", 1, 2, 0, name});
-  EXPECT_EQ(wrong_rows(*half, random_ids(500, 1000)), 0);
-  EXPECT_EQ(wrong_rows(*first, random_ids(500, 1000)), 0);
+  EXPECT_EQ(wrong_rows(*open(other), device, random_ids(500, 1000), 1), 0);
+  const auto half = place_table(source.stored, device, {"host", 1, 2, 0, name});
+  EXPECT_EQ(wrong_rows(*half, device, random_ids(500, 1000)), 0);
+  EXPECT_EQ(wrong_rows(*first, device, random_ids(500, 1000)), 0);
 }
 
 }  // namespace

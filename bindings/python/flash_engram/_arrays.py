@@ -100,6 +100,11 @@ def empty(like: Array, shape: tuple[int, ...], dtype: str) -> Array:
     return _empty_foreign(like, shape, dtype)
 
 
+def empty_rows(name: str, ids: Array, width: int, dtype: str) -> Array:
+    """`empty` with a row for each element of `ids`, which is the argument `name`."""
+    return empty(ids, (*describe(name, ids).shape, width), dtype)
+
+
 def empty_like(name: str, like: Array) -> Array:
     """`empty` with the shape and type of `like`, which is the argument `name`."""
     if type(like) is np.ndarray and like.dtype.isnative:
@@ -130,7 +135,9 @@ def export(name: str, array: Array, stream: int, written: bool) -> Any:
     """Turns what native code cannot read as it is into one of the forms in array.cpp."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
-        return _export_torch(name, array, torch)
+        from ._torch_tensors import export_tensor
+
+        return export_tensor(name, array, written)
     if isinstance(array, np.ndarray):
         return _export_numpy(name, array, written)
     if isinstance(array, Reinterpreted):
@@ -140,26 +147,11 @@ def export(name: str, array: Array, stream: int, written: bool) -> Any:
     if isinstance(array, _PLAIN) and not written:
         return _export_numpy(name, _from_plain(name, array), written)
     if hasattr(array, "__dlpack__"):
-        return _export_dlpack(array, stream)
+        return _export_dlpack(name, array, stream, written)
     raise TypeError(
         f"{name}: {type(array).__name__} is not an array of NumPy, PyTorch or another "
         "library with DLPack"
     )
-
-
-def _export_torch(name: str, tensor: Any, torch: Any) -> Any:
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError(
-            f"{name}: the tensor requires a gradient, but FlashEngram computes none; "
-            "call it under torch.no_grad(), or detach the tensor"
-        )
-    try:
-        return torch.to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor)
-    except (RuntimeError, BufferError) as error:
-        raise ValueError(
-            f"{name}: a {tensor.layout} tensor of {tensor.dtype} on {tensor.device} cannot be "
-            f"used: {error}"
-        ) from None
 
 
 def _export_numpy(name: str, array: np.ndarray[Any, Any], written: bool) -> np.ndarray[Any, Any]:
@@ -182,14 +174,15 @@ def _from_plain(name: str, values: Any) -> np.ndarray[Any, Any]:
     return array if array.size else array.astype(np.int64)
 
 
-def _export_dlpack(array: Array, stream: int) -> Any:
-    options: dict[str, Any] = {}
+def _export_dlpack(name: str, array: Array, stream: int, written: bool) -> Any:
+    # A result must not go into a copy.
+    options: dict[str, Any] = {"copy": False} if written else {}
     if array.__dlpack_device__()[0] in DLPACK_CUDA:
         options["stream"] = stream or _DLPACK_DEFAULT_STREAM
     try:
         return array.__dlpack__(max_version=(1, 1), **options)
-    except TypeError:  # a producer from before DLPack 1.0
-        return array.__dlpack__(**options)
+    except TypeError as error:
+        raise TypeError(f"{name}: a {type(array).__name__} lacks DLPack 1: {error}") from None
 
 
 _native.connect(np.ndarray, _CODES, export)

@@ -65,7 +65,7 @@ def _matrix(name: str, given: Array | Quantized, copied: bool) -> tuple[Any, ...
 
 
 def native_layer(
-    arguments: dict[str, Any], options: _native.LayerOptions, progress: Progress
+    arguments: dict[str, Any], options: _native.LoadOptions, progress: Progress
 ) -> _native.Layer:
     """`arguments` are those of `Layer.from_arrays`, by name."""
     given = {name: _weights(arguments[name], True) for name in _ARRAYS}

@@ -1,34 +1,23 @@
 """The Engram layer."""
 
-from typing import Any, NoReturn
+from typing import Any, Unpack
 
 from . import _native
-from ._arguments import StrPath, integer, pair
-from ._arrays import Array, current_stream, describe, empty, empty_like
+from ._arguments import StrPath, integer
+from ._arrays import Array, current_stream, describe, empty, empty_like, empty_rows
+from ._batch import Batch
 from ._from_arrays import Quantized, native_layer
+from ._hasher import Hasher
 from ._hub import locate
-from ._options import layer_options
+from ._loaded import Loaded
+from ._options import load_options
 from ._progress import Progress, reporter
 from ._state import State
+from ._table import Table
 
 
-def _batch(
-    input_ids: Array,
-    cu_seqlens: Array | None,
-    state: State | None,
-    slots: Array | None,
-    mask: Array | None,
-    has_state: Array | None,
-    past_ids: Array | None,
-    snapshot: tuple[Array, Array] | None = None,
-    rows: Array | None = None,
-) -> tuple[Any, ...]:
-    """The fields of an engram_batch, in its order."""
-    if state is not None and not isinstance(state, State):
-        raise TypeError(f"state: {type(state).__name__} is not a State from new_state")
-    native = None if state is None else state._native
-    at = (None, None) if snapshot is None else pair("snapshot", snapshot, "(targets, offsets)")
-    return input_ids, cu_seqlens, native, slots, mask, has_state, past_ids, *at, rows
+def _sizes(max_tokens: int, max_sequences: int) -> tuple[int, int]:
+    return integer("max_tokens", max_tokens), integer("max_sequences", max_sequences)
 
 
 class Pending:
@@ -40,7 +29,7 @@ class Pending:
         self._native = native
 
 
-class Layer:
+class Layer(Loaded):
     """One Engram layer on one device. `Layer.load` makes it.
 
     B is the number of sequences, S the tokens in each and T the tokens in all. Any number of
@@ -49,11 +38,13 @@ class Layer:
     """
 
     __module__ = "flash_engram"
+    _SHOWN = ("family", "layer", "device", "dtype", "table", "table_format")
 
+    hasher: Hasher
+    embedding: Table
     family: str
     layer: int
     """The decoder layer, from 0."""
-    device: str
     dtype: str
     """The type of the hidden state."""
     streams: int
@@ -74,16 +65,20 @@ class Layer:
     table_rows: int
     table_bytes: int
     first_row: int
-    """With `held_rows`, the share of the table that this layer holds."""
+    """With `held_rows`, the range of rows that this layer holds."""
     held_rows: int
+    fingerprint: int
+    """Of the hash and the dense weights, in any storage format."""
 
-    def __init__(self, native: _native.Layer) -> None:
+    def __init__(self, native: _native.Layer, embedding: Table | None = None) -> None:
         if not isinstance(native, _native.Layer):
             raise TypeError("a Layer is made by Layer.load or Layer.from_arrays")
-        info = native.info()
         self._native = native
-        self._cuda_index: int = info.pop("cuda_index")
-        vars(self).update(info)
+        self._describe(native.info())
+        self.hasher = Hasher(native.hasher())
+        # The rows in this layer's dtype, with its threads and its faults.
+        self._table = Table(native.table())
+        self.embedding = self._table if embedding is None else embedding
 
     @classmethod
     def load(
@@ -92,7 +87,7 @@ class Layer:
         layer: int | None = None,
         device: Any = "cpu",
         dtype: Any = None,
-        table: str = "auto",
+        table: str | Table = "auto",
         *,
         projection: str = "default",
         threads: int | None = None,
@@ -111,10 +106,11 @@ class Layer:
             layer: The decoder layer, from 0. May be left out when there is only one.
             device: "cpu", "cuda", "cuda:1", "webgpu", or "reference" for the plain implementation.
             dtype: "float32", "bfloat16" or "float16". By default, the checkpoint's.
-            table: "device", "host", "disk", or "auto" for the fastest that fits.
+            table: "device", "host", "disk", or "auto" for the fastest that fits. Or a `Table` on
+                the same device, in place of the checkpoint's; it may serve several layers.
             projection: "fp8" trades accuracy for speed.
             threads: CPU threads; 1 is the caller's alone. By default `set_num_threads` decides.
-            shard: (rank, count), to hold one share of the table's rows.
+            shard: (rank, count), to hold one part of the table's rows.
             cache_bytes: Bounds the cache of a table on disk; 0 turns it off.
             shared_table: A name under which processes share one host copy of the table.
             token_map: (vocabulary) int32 compressed ids, in place of those from tokenizer.json.
@@ -123,10 +119,11 @@ class Layer:
             progress: A function of the bytes done and in all, or whether to show a line on
                 standard error. By default a terminal gets one.
         """
-        options = layer_options(
+        given, placement = (table, "auto") if isinstance(table, Table) else (None, table)
+        options = load_options(
             device,
             dtype,
-            table,
+            placement,
             projection=projection,
             threads=threads,
             shard=shard,
@@ -134,10 +131,18 @@ class Layer:
             shared_table=shared_table,
         )
         source = locate(
-            "path", path, layer=layer, token_map=token_map, zero_centered_norms=zero_centered_norms
+            "path",
+            path,
+            part="layer" if given is None else "dense",
+            layer=layer,
+            token_map=token_map,
+            zero_centered_norms=zero_centered_norms,
         )
         with reporter(progress, "Loading the table") as report:
-            return cls(_native.load(source, options, report))
+            return cls(
+                _native.load(source, options, None if given is None else given._native, report),
+                given,
+            )
 
     @classmethod
     def from_arrays(
@@ -186,49 +191,38 @@ class Layer:
             placement: What `table` is to `load`.
             options: `device`, `dtype`, `projection`, `threads` and `shard`, as for `load`.
         """
-        return cls(native_layer(locals(), layer_options(table=placement, **options), progress))
+        return cls(
+            native_layer(
+                locals(),
+                load_options(table=placement, placement_name="placement", **options),
+                progress,
+            )
+        )
 
     def __call__(
         self,
         input_ids: Array,
         hidden: Array,
         *,
-        cu_seqlens: Array | None = None,
-        state: State | None = None,
-        slots: Array | None = None,
-        mask: Array | None = None,
         out: Array | None = None,
-        has_state: Array | None = None,
-        past_ids: Array | None = None,
-        snapshot: tuple[Array, Array] | None = None,
-        rows: Array | None = None,
         gates: Array | None = None,
         stream: int | None = None,
+        **batch: Unpack[Batch],
     ) -> Array:
         """Returns `hidden` plus the memory term, and updates the state.
 
         Args:
             input_ids: (B, S), or (T) with `cu_seqlens`; int32 or int64.
             hidden: The ids' shape plus (C * D) or (C, D), in the layer's dtype.
-            cu_seqlens: (B + 1) offsets from 0. Tokens after the last one pass through.
-            state: Without it every sequence is new.
-            slots: (B), by default 0 to B - 1. A sequence with a negative one passes through.
-            mask: The ids' shape. Zero marks padding.
             out: Where to write; may be `hidden`.
-            has_state: (B). Zero starts the sequence anew, whatever its slot holds.
-            past_ids: (B, N - 1) ids before each sequence, newest last and negative for missing.
-                They replace the slot's tokens.
-            snapshot: (targets, offsets). Also writes the state of sequence b after `offsets[b]`
-                tokens to slot `targets[b]`, unless that is negative.
-            rows: What `lookup` gives for these ids, in place of the hash and the fetch.
             gates: Where to write each gate as well: the ids' shape plus (C), float32.
+            batch: `cu_seqlens`, `mask`, `state`, `slots`, `past_lengths`, `has_state`, `past_ids`,
+                `snapshot` and `rows`; see `flash_engram.Batch`.
         """
-        batch = _batch(
-            input_ids, cu_seqlens, state, slots, mask, has_state, past_ids, snapshot, rows
-        )
         if out is None:
             out = empty_like("hidden", hidden)
-        self._native.forward(batch, hidden, out, gates, current_stream(self._cuda_index, stream))
+        stream = current_stream(self._cuda_index, stream)
+        self._native.forward(input_ids, batch, hidden, out, gates, stream)
         return out
 
     def gates(
@@ -249,84 +243,56 @@ class Layer:
         self,
         input_ids: Array,
         *,
-        cu_seqlens: Array | None = None,
-        state: State | None = None,
-        slots: Array | None = None,
-        mask: Array | None = None,
         out: Array | None = None,
-        has_state: Array | None = None,
-        past_ids: Array | None = None,
         stream: int | None = None,
+        **batch: Unpack[Batch],
     ) -> Array:
         """The table rows that each token reads: int64, the ids' shape plus (heads).
 
         A token that passes through gets -1. The state is left alone.
         """
-        batch = _batch(input_ids, cu_seqlens, state, slots, mask, has_state, past_ids)
         if out is None:
-            out = empty(input_ids, (*describe("input_ids", input_ids).shape, self.heads), "int64")
-        self._native.row_ids(batch, out, current_stream(self._cuda_index, stream))
+            out = empty_rows("input_ids", input_ids, self.heads, "int64")
+        self._native.row_ids(input_ids, batch, out, current_stream(self._cuda_index, stream))
         return out
 
     def lookup(
         self, row_ids: Array, *, out: Array | None = None, stream: int | None = None
     ) -> Array:
-        """Rows of the table in the layer's dtype: the shape of `row_ids` plus (row_width).
-
-        The id -1, and a row of another share, give zeros.
-        """
-        if out is None:
-            out = empty(row_ids, (*describe("row_ids", row_ids).shape, self.row_width), self.dtype)
-        self._native.lookup(row_ids, out, current_stream(self._cuda_index, stream))
-        return out
+        """`Table.lookup`, in the layer's dtype."""
+        return self._table.lookup(row_ids, out=out, stream=stream)
 
     @property
     def row_bytes(self) -> int:
         """The size of one row as the table stores it."""
-        return self.table_bytes // self.table_rows
+        return self._table.row_bytes
 
     def lookup_stored(
         self, row_ids: Array, *, out: Array | None = None, stream: int | None = None
     ) -> Array:
-        """`lookup` with the rows still quantized: uint8, the ids' shape plus (row_bytes)."""
-        if out is None:
-            out = empty(row_ids, (*describe("row_ids", row_ids).shape, self.row_bytes), "uint8")
-        _native.lookup_stored(self._native, row_ids, out, current_stream(self._cuda_index, stream))
-        return out
+        """`Table.lookup_stored`."""
+        return self._table.lookup_stored(row_ids, out=out, stream=stream)
 
     def dequantize(
-        self, stored: Array, *, out: Array | None = None, stream: int | None = None
+        self,
+        stored: Array,
+        row_ids: Array | None = None,
+        *,
+        out: Array | None = None,
+        stream: int | None = None,
     ) -> Array:
-        """Turns what `lookup_stored` gave, on any share of this table, into plain rows."""
-        if out is None:
-            out = empty(
-                stored, (*describe("stored", stored).shape[:-1], self.row_width), self.dtype
-            )
-        _native.dequantize(self._native, stored, out, current_stream(self._cuda_index, stream))
-        return out
+        """`Table.dequantize`, in the layer's dtype."""
+        return self._table.dequantize(stored, row_ids, out=out, stream=stream)
 
     def prefetch(
-        self,
-        input_ids: Array,
-        *,
-        cu_seqlens: Array | None = None,
-        state: State | None = None,
-        slots: Array | None = None,
-        mask: Array | None = None,
-        has_state: Array | None = None,
-        past_ids: Array | None = None,
-        snapshot: tuple[Array, Array] | None = None,
-        rows: Array | None = None,
-        stream: int | None = None,
+        self, input_ids: Array, *, stream: int | None = None, **batch: Unpack[Batch]
     ) -> Pending:
         """Starts all of a call that needs only the ids, and returns at once.
 
-        The state is left alone. Leave the arguments unchanged until `apply`.
+        The arrays are copied, and the state is left alone.
         """
-        batch = _batch(
-            input_ids, cu_seqlens, state, slots, mask, has_state, past_ids, snapshot, rows
-        )
-        return Pending(self._native.prefetch(batch, current_stream(self._cuda_index, stream)))
+        stream = current_stream(self._cuda_index, stream)
+        return Pending(self._native.prefetch(input_ids, batch, stream))
 
     def apply(
         self,
@@ -378,37 +344,32 @@ class Layer:
         """The size of one slot."""
         return _native.state_bytes(self._native, integer("max_rollback", max_rollback, bits=32))
 
-    def reserve(self, max_tokens: int, max_sequences: int) -> None:
-        """Allocates now the scratch of one call at a time, of up to this size."""
-        self._native.reserve(
-            integer("max_tokens", max_tokens), integer("max_sequences", max_sequences)
-        )
+    def workspace_bytes(self, max_tokens: int, max_sequences: int) -> int:
+        """The size of a `buffer` for `reserve`."""
+        return self._native.workspace_bytes(*_sizes(max_tokens, max_sequences))
 
-    def check(self, *, stream: int | None = None) -> None:
-        """Waits for the device. Raises ValueError if it met a bad value since the last check."""
-        self._native.check(current_stream(self._cuda_index, stream))
+    def reserve(self, max_tokens: int, max_sequences: int, *, buffer: Array | None = None) -> None:
+        """Allocates now the scratch of one call at a time, of up to this size.
+
+        Args:
+            buffer: The caller's contiguous memory on the layer's device, of `workspace_bytes`. The
+                eager calls and the captured graphs that fit it all use it, and the caller runs them
+                one at a time. A prefetch runs until its `apply`.
+        """
+        stream = current_stream(self._cuda_index)
+        self._native.reserve(*_sizes(max_tokens, max_sequences), buffer, stream)
+
+    def check(self, *, wait: bool = True, stream: int | None = None) -> None:
+        """Raises the error of a bad value or a failed read on a GPU, as any later call would.
+
+        Without `wait` it raises only what the host can see by now.
+        """
+        self._table.check(wait=wait, stream=stream)
 
     def stats(self) -> dict[str, float]:
-        """Totals of the rows that the host has gathered.
-
-        The keys are rows, hits (rows that needed no read from disk), bytes_read, cached_bytes and
-        seconds_waited.
-        """
-        return self._native.stats()
+        """`Table.stats`."""
+        return self._table.stats()
 
     def set_num_threads(self, threads: int) -> None:
         """This layer's CPU threads. 1 is the caller's alone; 0 follows the package's count."""
-        self._native.set_num_threads(integer("threads", threads, bits=32))
-
-    def __copy__(self) -> "Layer":
-        return self
-
-    def __deepcopy__(self, memo: object) -> "Layer":
-        return self
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a Layer cannot be pickled; load it again in the other process")
-
-    def __repr__(self) -> str:
-        shown = ("family", "layer", "device", "dtype", "table", "table_format")
-        return f"Layer({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+        self._table.set_num_threads(threads)

@@ -1,4 +1,4 @@
-"""How a layer runs, wherever its weights come from."""
+"""How a layer or a table runs, wherever its weights come from."""
 
 from typing import Any
 
@@ -8,22 +8,23 @@ from ._arguments import device_name, dtype_name, integer, pair, text
 _NO_CACHE = -1
 
 
-def layer_options(
+def load_options(
     device: Any = "cpu",
     dtype: Any = None,
     table: str = "auto",
     *,
+    placement_name: str = "table",
     projection: str = "default",
     threads: int | None = None,
     shard: tuple[int, int] | None = None,
     cache_bytes: int | None = None,
     shared_table: str | None = None,
-) -> _native.LayerOptions:
+) -> _native.LoadOptions:
     """The arguments of `Layer.load` as the C interface has them, where 0 is each one's default."""
     rank, count = (0, 0) if shard is None else _shard(shard)
-    return _native.LayerOptions(
+    return _native.LoadOptions(
         device_name(device),
-        text("table", table),
+        text(placement_name, table),
         text("projection", projection),
         0 if dtype is None else _native.dtype_code(dtype_name(dtype)),
         0 if threads is None else integer("threads", threads, bits=32),

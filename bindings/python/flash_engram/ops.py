@@ -13,18 +13,30 @@ from numbers import Real
 from typing import Any
 
 from . import _native
-from ._arguments import text
-from ._arrays import Array
+from ._arguments import device_name, text
+from ._arrays import HOST, Array, current_stream
 from ._op_call import Out, call, packed
 
 __all__ = [
     "causal_conv_with_state",
+    "check",
     "engram_gate",
     "gather_block_quantized",
     "ngram_hash_mapping",
     "varlen_causal_conv_with_state",
     "varlen_ngram_hash_mapping",
 ]
+
+
+def check(device: Any, *, wait: bool = True, stream: int | None = None) -> None:
+    """Raises ValueError if an operator on this GPU met a bad value, as any later one would.
+
+    Without `wait` it raises only what the host can see by now.
+    """
+    name = device_name(device)
+    kind, _, number = name.partition(":")
+    index = int(number or 0) if kind == "cuda" and (number.isdecimal() or not number) else HOST
+    _native.check_operators(name, bool(wait), current_stream(index, stream))
 
 
 def ngram_hash_mapping(

@@ -1,9 +1,7 @@
-// NumPy arrays are read here directly. All else becomes one of four forms in _arrays.export: a
-// NumPy array, a DLPack capsule, a list of a WebGPU array's fields, or a tuple of one of those, a
-// type's name and a shape.
+// NumPy arrays and plain PyTorch tensors are read here directly. All else becomes one of four forms
+// in _arrays.export: a NumPy array, a DLPack capsule, a list of a WebGPU array's fields, or a tuple
+// of one of those, a type's name and a shape.
 #include "array.hpp"
-
-#include <nanobind/ndarray.h>
 
 #include <algorithm>
 
@@ -14,16 +12,14 @@ namespace {
 
 namespace dlpack = nb::dlpack;
 
-/// DLManagedTensorVersioned.
-struct VersionedTensor {
+/// DLPackExchangeAPI, of DLPack 1.2: how a library shows a tensor without a call in Python.
+struct ExchangeApi {
   uint32_t major;
   uint32_t minor;
-  void* context;
-  void (*deleter)(VersionedTensor*);
-  uint64_t flags;
-  dlpack::dltensor tensor;
+  const void* earlier;
+  const void* unused[3];
+  int (*view)(void* object, dlpack::dltensor* tensor);
 };
-constexpr uint64_t kReadOnlyOrCopied = 0b11;
 
 struct DLPackType {
   dlpack::dtype_code code;
@@ -96,6 +92,13 @@ nb::handle numpy_codes;  // {numpy.dtype: engram_dtype}
 nb::handle export_array;
 nb::handle dtype_attribute;
 
+// Set once, when the first tensor of PyTorch is seen.
+nb::handle torch_tensor;
+const ExchangeApi* torch_api;
+nb::handle note_write;
+nb::handle requires_grad_attribute;
+nb::handle is_neg_attribute;
+
 nb::tuple describe(const char* name, nb::handle object) {
   const Array array(name, object);
   const engram_tensor* tensor = array.get();
@@ -114,11 +117,38 @@ void connect(nb::object array_type, nb::dict codes, nb::object exporter) {
   dtype_attribute = PyUnicode_InternFromString("dtype");
 }
 
+void connect_torch(nb::object tensor_type, nb::object on_write) {
+  const nb::object capsule = tensor_type.attr("__dlpack_c_exchange_api__");
+  const auto* api =
+      static_cast<ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (api == nullptr) throw nb::python_error();
+  if (api->major != 1 || api->view == nullptr) {
+    fail(PyExc_TypeError, "this PyTorch has DLPack's exchange interface %u.%u, but 1 is needed",
+         api->major, api->minor);
+  }
+  torch_api = api;
+  note_write = on_write.release();
+  requires_grad_attribute = PyUnicode_InternFromString("requires_grad");
+  is_neg_attribute = PyUnicode_InternFromString("is_neg");
+  torch_tensor = tensor_type.release();
+}
+
+bool is_torch_tensor(nb::handle object) {
+  return torch_tensor.is_valid() &&
+         PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch_tensor.ptr())) != 0;
+}
+
 }  // namespace
 
 Array::Array(const char* name, nb::handle object, Stream stream, Use use) {
   if (object.is_none()) return;
   if (object.type().is(numpy_array) && view_numpy(name, object, use)) return;
+  if (!object.type().is(torch_tensor) || !view_torch(name, object, use))
+    view_other(name, object, stream, use);
+  if (is_torch_tensor(object)) torch_tensor_ = nb::borrow(object);
+}
+
+void Array::view_other(const char* name, nb::handle object, Stream stream, Use use) {
   const nb::object exported = nb::steal(may_take_gil([&] {
     return PyObject_CallFunction(export_array.ptr(), "sOkO", name, object.ptr(), stream,
                                  use == Use::kWrite ? Py_True : Py_False);
@@ -197,31 +227,73 @@ bool Array::view_numpy(const char* name, nb::handle array, Use use) {
   return true;
 }
 
-// The capsule is left unconsumed, so that its own destructor lets go of the array.
 void Array::view_capsule(const char* name, nb::handle capsule, Use use) {
-  const dlpack::dltensor* source = nullptr;
-  if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
-    source = static_cast<dlpack::dltensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
-  } else {
-    const auto* versioned =
-        static_cast<VersionedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
-    if (versioned == nullptr) throw nb::python_error();
-    if (use == Use::kWrite && (versioned->flags & kReadOnlyOrCopied) != 0) fail_read_only(name);
-    source = &versioned->tensor;
-  }
-  set_rank(name, source->ndim);
-  std::copy_n(source->shape, source->ndim, shape_.begin());
-  tensor_.strides = source->strides;
-  tensor_.data = source->data;
-  tensor_.byte_offset = static_cast<int64_t>(source->byte_offset);
-  tensor_.dtype = dtype_of(name, source->dtype);
-  tensor_.memory = memory_of(name, source->device.device_type);
-  tensor_.device_index = tensor_.memory == ENGRAM_MEMORY_CUDA ? source->device.device_id : 0;
+  using Shown = nb::ndarray<nb::ro>;
+  nb::ndarray<> writable;
+  Shown array;
+  if (use == Use::kWrite && !nb::try_cast(capsule, writable, false)) fail_read_only(name);
+  if (use == Use::kWrite) array = Shown(writable);
+  if (use == Use::kRead) array = nb::cast<Shown>(capsule, false);
+  view_dlpack(name, {array.data_handle(),
+                     {array.device_type(), array.device_id()},
+                     static_cast<int32_t>(array.ndim()),
+                     array.dtype(),
+                     const_cast<int64_t*>(array.shape_ptr()),
+                     const_cast<int64_t*>(array.stride_ptr()),
+                     array.byte_offset()});
+  imported_ = std::move(array);
   owner_ = nb::borrow(capsule);
+}
+
+void Array::view_dlpack(const char* name, const dlpack::dltensor& source) {
+  set_rank(name, source.ndim);
+  std::copy_n(source.shape, source.ndim, shape_.begin());
+  if (source.strides != nullptr) std::copy_n(source.strides, source.ndim, strides_.begin());
+  tensor_.strides = source.strides == nullptr ? nullptr : strides_.data();
+  tensor_.data = source.data;
+  tensor_.byte_offset = static_cast<int64_t>(source.byte_offset);
+  tensor_.dtype = dtype_of(name, source.dtype);
+  tensor_.memory = memory_of(name, source.device.device_type);
+  tensor_.device_index = tensor_.memory == ENGRAM_MEMORY_CUDA ? source.device.device_id : 0;
+}
+
+bool Array::view_torch(const char* name, nb::handle tensor, Use use) {
+  dlpack::dltensor shown;
+  if (torch_api->view(tensor.ptr(), &shown) != 0) {
+    PyErr_Clear();  // _arrays.export says why
+    return false;
+  }
+  const bool is_integer = shown.dtype.code == static_cast<uint8_t>(Int);
+  if (!is_integer && (nb::getattr(tensor, requires_grad_attribute).is(Py_True) ||
+                      tensor.attr(is_neg_attribute)().is(Py_True))) {
+    return false;
+  }
+  view_dlpack(name, shown);
+  if (use == Use::kWrite) {
+    const nb::object done = nb::steal(may_take_gil(
+        [&] { return PyObject_CallFunction(note_write.ptr(), "sO", name, tensor.ptr()); }));
+    if (!done.is_valid()) throw nb::python_error();
+  }
+  owner_ = nb::borrow(tensor);
+  return true;
+}
+
+void Array::expect_unmoved(const char* name) const {
+  if (!torch_tensor_.is_valid()) return;
+  dlpack::dltensor now;
+  if (torch_api->view(torch_tensor_.ptr(), &now) != 0) throw nb::python_error();
+  if (static_cast<uint8_t*>(now.data) + now.byte_offset ==
+      static_cast<uint8_t*>(tensor_.data) + tensor_.byte_offset)
+    return;
+  fail(PyExc_ValueError,
+       "%s: PyTorch has moved or freed this tensor's memory since it was given, as share_memory_, "
+       "resize_ and set_ do; make the object that borrows it again",
+       name);
 }
 
 void bind_arrays(nb::module_& module) {
   module.def("connect", &connect);
+  module.def("connect_torch", &connect_torch);
   module.def("describe", &describe, nb::arg(), nb::arg().none());
   module.def("dtype_code", &dtype_named);
 }

@@ -1,6 +1,8 @@
 // Any array of Python as an engram_tensor.
 #pragma once
 
+#include <nanobind/ndarray.h>
+
 #include <array>
 #include <cstdint>
 
@@ -33,7 +35,13 @@ class Array {
   /// Null if absent.
   const engram_tensor* get() const { return owner_.is_valid() ? &tensor_ : nullptr; }
 
+  /// For an array that is borrowed beyond one call. A tensor of PyTorch does not pin its memory.
+  void expect_unmoved(const char* name) const;
+
  private:
+  bool view_torch(const char* name, nb::handle tensor, Use use);
+  void view_other(const char* name, nb::handle object, Stream stream, Use use);
+  void view_dlpack(const char* name, const nb::dlpack::dltensor& source);
   bool view_numpy(const char* name, nb::handle array, Use use);
   void view_capsule(const char* name, nb::handle capsule, Use use);
   void view_exported(const char* name, nb::handle exported, Use use);
@@ -41,6 +49,8 @@ class Array {
   void set_rank(const char* name, size_t rank);
 
   nb::object owner_;
+  nb::ndarray<nb::ro> imported_;
+  nb::object torch_tensor_;
   engram_tensor tensor_{};
   std::array<int64_t, kMaxRank> shape_;
   std::array<int64_t, kMaxRank> strides_;

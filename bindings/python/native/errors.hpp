@@ -34,9 +34,13 @@ engram_status without_gil(const Call& call) {
   return status;
 }
 
+/// With the GIL held: drops the references to borrowed arrays that the library has let go of.
+void release_returned();
+
 template <typename Call>
 void run(const Call& call) {
   check(without_gil(call));
+  release_returned();
 }
 
 /// An object of the package's Python half. The reference is never dropped, so a static may hold it.

@@ -14,6 +14,8 @@ class Arguments {
  public:
   Arguments(nb::dict given, Stream stream) : given_(std::move(given)), stream_(stream) {}
 
+  const Loan& loan() const { return arrays_; }
+
   template <class T>
   T value(const char* name) const {
     return nb::cast<T>(given_[name]);
@@ -33,26 +35,25 @@ class Arguments {
 
  private:
   const engram_tensor* array(const char* name, const nb::object& object) {
-    return arrays_.emplace_back(name, object, stream_).get();
+    return arrays_->add(name, object, stream_, Use::kRead);
   }
 
   nb::dict given_;
   Stream stream_;
-  std::deque<Array> arrays_;
+  Loan arrays_ = std::make_shared<Borrowed>();
   std::deque<Text> texts_;
   std::deque<std::optional<float>> scales_;
   std::deque<engram_matrix> matrices_;
 };
 
-Layer from_arrays(const nb::dict& table, const nb::dict& others, const LayerOptions& options,
+Layer from_arrays(const nb::dict& table, const nb::dict& others, const LoadOptions& options,
                   nb::object on_progress, Stream stream) {
   // Only the table outlives this call: the layer has its own copy of all else.
-  auto* borrowed = new Arguments(table, stream);
-  const nb::capsule owner(borrowed, [](void* p) noexcept { delete static_cast<Arguments*>(p); });
+  Arguments borrowed(table, stream);
   Arguments in(others, stream);
   const auto eos_id = in.value<std::optional<int64_t>>("eos_id");
   const auto conv_epsilon = in.value<std::optional<float>>("conv_epsilon");
-  const engram_layer_arrays arrays{
+  engram_layer_arrays arrays{
       .struct_size = sizeof(engram_layer_arrays),
       .multipliers = in.array("multipliers"),
       .head_sizes = in.array("head_sizes"),
@@ -63,7 +64,7 @@ Layer from_arrays(const nb::dict& table, const nb::dict& others, const LayerOpti
       .eos_id = pointer_to(eos_id),
       .mask_cuts_own_history = in.value<bool>("mask_cuts_own_history") ? 1 : 0,
       .row_width = in.value<int32_t>("row_width"),
-      .table = borrowed->matrix("table"),
+      .table = borrowed.matrix("table"),
       .key_projection = in.matrix("key_projection"),
       .value_projection = in.matrix("value_projection"),
       .bias = in.array("bias"),
@@ -75,10 +76,11 @@ Layer from_arrays(const nb::dict& table, const nb::dict& others, const LayerOpti
       .epsilon = in.value<float>("epsilon"),
       .conv_epsilon = pointer_to(conv_epsilon)};
   Progress progress(std::move(on_progress));
-  const engram_layer_options chosen = options.with(progress);
+  const engram_layer_options chosen = options.for_layer(progress);
+  arrays.table_owner = borrowed.loan()->owner();
   engram_layer* layer = nullptr;
   progress.run([&] { return engram_layer_from_arrays(&arrays, &chosen, &layer); });
-  return {owner, {layer, {}}};
+  return {borrowed.loan(), {layer, {}}};
 }
 
 }  // namespace

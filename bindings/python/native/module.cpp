@@ -1,5 +1,8 @@
 #include "module.hpp"
 
+#include "array.hpp"
+#include "engram/ops.h"
+
 namespace engram::python {
 namespace {
 
@@ -7,6 +10,12 @@ const char* devices() {
   const char* names = nullptr;
   run([&] { return engram_devices(&names); });
   return names;
+}
+
+void check_operators(const char* device, bool waits, Stream stream) {
+  run([&] {
+    return waits ? engram_ops_check(device, handle_of(stream)) : engram_ops_poll(device);
+  });
 }
 
 void set_num_threads(int32_t threads) {
@@ -28,15 +37,17 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   module.def("version", &engram_version);
   module.def("devices", &devices);
+  module.def("check_operators", &check_operators);
   module.def("set_num_threads", &set_num_threads);
   module.def("get_num_threads", &get_num_threads);
   bind_arrays(module);
   bind_options(module);
+  bind_hasher(module);
+  bind_table(module);
   bind_layer(module);
   bind_checkpoint(module);
   bind_from_arrays(module);
   bind_ops(module);
   bind_state(module);
   bind_webgpu(module);
-  bind_stored_rows(module);
 }

@@ -19,7 +19,7 @@ int Progress::report(void* user, int64_t done, int64_t total) {
   return stop ? 1 : 0;
 }
 
-engram_layer_options LayerOptions::with(Progress& progress) const {
+engram_layer_options LoadOptions::for_layer(Progress& progress) const {
   return {.struct_size = sizeof(engram_layer_options),
           .device = device.c_str(),
           .table = table.c_str(),
@@ -29,14 +29,28 @@ engram_layer_options LayerOptions::with(Progress& progress) const {
           .shard_rank = shard_rank,
           .shard_count = shard_count,
           .cache_bytes = cache_bytes,
-          .shared_table = shared_table.empty() ? nullptr : shared_table.c_str(),
+          .shared_table = shared_table.c_str(),
+          .progress = &Progress::report,
+          .progress_user = &progress};
+}
+
+engram_table_options LoadOptions::for_table(Progress& progress) const {
+  return {.struct_size = sizeof(engram_table_options),
+          .device = device.c_str(),
+          .placement = table.c_str(),
+          .dtype = dtype,
+          .threads = threads,
+          .shard_rank = shard_rank,
+          .shard_count = shard_count,
+          .cache_bytes = cache_bytes,
+          .shared_table = shared_table.c_str(),
           .progress = &Progress::report,
           .progress_user = &progress};
 }
 
 void bind_options(nb::module_& module) {
   using std::string;
-  nb::class_<LayerOptions>(module, "LayerOptions")
+  nb::class_<LoadOptions>(module, "LoadOptions")
       .def(nb::init<string, string, string, int32_t, int32_t, int32_t, int32_t, int64_t, string>());
 }
 

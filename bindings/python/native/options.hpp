@@ -1,4 +1,4 @@
-// What long calls share: progress, Ctrl-C, and the options of a new layer.
+// What long calls share: progress, Ctrl-C, and the options of a load.
 #pragma once
 
 #include <exception>
@@ -23,6 +23,7 @@ class Progress {
     const engram_status status = without_gil(call);
     if (raised_) std::rethrow_exception(raised_);
     check(status);
+    release_returned();
   }
 
  private:
@@ -30,8 +31,8 @@ class Progress {
   std::exception_ptr raised_;
 };
 
-/// An engram_layer_options that owns its strings.
-struct LayerOptions {
+/// The options of a layer or a table, with their strings.
+struct LoadOptions {
   std::string device;
   std::string table;
   std::string projection;
@@ -42,7 +43,8 @@ struct LayerOptions {
   int64_t cache_bytes;
   std::string shared_table;
 
-  engram_layer_options with(Progress& progress) const;
+  engram_layer_options for_layer(Progress& progress) const;
+  engram_table_options for_table(Progress& progress) const;
 };
 
 }  // namespace engram::python

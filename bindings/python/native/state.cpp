@@ -1,5 +1,4 @@
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/unique_ptr.h>
 
 #include <vector>
 
@@ -15,44 +14,46 @@ int64_t state_bytes(const Layer& layer, int32_t max_rollback) {
   return bytes;
 }
 
-std::unique_ptr<State> new_state(const Layer& layer, int64_t slots, int32_t max_rollback,
-                                 nb::handle buffer, std::optional<int64_t> null_slot,
-                                 Stream stream) {
-  auto state = std::make_unique<State>(nb::find(layer), buffer, stream);
-  const engram_state_options options{sizeof(engram_state_options), slots, max_rollback,
-                                     state->buffer.get(), null_slot ? &*null_slot : nullptr};
-  engram_state* handle = nullptr;
-  run([&] { return engram_layer_new_state(layer.handle.get(), &options, &handle); });
-  state->handle.reset(handle);
-  return state;
+State new_state(const Layer& layer, int64_t slots, int32_t max_rollback, nb::handle buffer,
+                std::optional<int64_t> null_slot, Stream stream) {
+  engram_state_options options{sizeof(engram_state_options), slots, max_rollback, nullptr,
+                               null_slot ? &*null_slot : nullptr};
+  const Loan loan = buffer.is_none() ? nullptr : std::make_shared<Borrowed>();
+  if (loan) {
+    options.buffer = loan->add("buffer", buffer, stream, Use::kWrite);
+    options.buffer_owner = loan->owner();
+  }
+  engram_state* state = nullptr;
+  run([&] { return engram_layer_new_state(layer.handle.get(), &options, &state); });
+  return {loan, {state, {}}};
 }
 
 void reset(const State& state, nb::handle given, Stream stream) {
+  engram_state* handle = state.get();
   const Array slots("slots", given, stream);
-  run([&] { return engram_state_reset(state.handle.get(), slots.get(), handle_of(stream)); });
+  run([&] { return engram_state_reset(handle, slots.get(), handle_of(stream)); });
 }
 
 void fork_slots(const State& state, nb::handle from, nb::handle to, Stream stream) {
+  engram_state* handle = state.get();
   const Array sources("sources", from, stream);
   const Array targets("targets", to, stream);
-  run([&] {
-    return engram_state_fork(state.handle.get(), sources.get(), targets.get(), handle_of(stream));
-  });
+  run([&] { return engram_state_fork(handle, sources.get(), targets.get(), handle_of(stream)); });
 }
 
 void rollback(const State& state, nb::handle which, nb::handle how_far, Stream stream) {
+  engram_state* handle = state.get();
   const Array slots("slots", which, stream);
   const Array counts("counts", how_far, stream);
-  run([&] {
-    return engram_state_rollback(state.handle.get(), slots.get(), counts.get(), handle_of(stream));
-  });
+  run([&] { return engram_state_rollback(handle, slots.get(), counts.get(), handle_of(stream)); });
 }
 
 nb::bytes save(const State& state, int64_t slot, Stream stream) {
+  engram_state* handle = state.get();
   size_t size = 0;
   std::vector<char> data;
   const auto write = [&](void* to) {
-    return engram_state_save(state.handle.get(), slot, to, data.size(), &size, handle_of(stream));
+    return engram_state_save(handle, slot, to, data.size(), &size, handle_of(stream));
   };
   run([&] { return write(nullptr); });
   data.resize(size);
@@ -61,11 +62,10 @@ nb::bytes save(const State& state, int64_t slot, Stream stream) {
 }
 
 void restore(const State& state, int64_t slot, const nb::bytes& saved, Stream stream) {
+  engram_state* handle = state.get();
   const char* data = saved.c_str();
   const size_t size = saved.size();
-  run([&] {
-    return engram_state_restore(state.handle.get(), slot, data, size, handle_of(stream));
-  });
+  run([&] { return engram_state_restore(handle, slot, data, size, handle_of(stream)); });
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/mixer/mixer.hpp"
 #include "backends/cpu/onnx_ops/operators.hpp"
+#include "backends/cpu/table/fetch.hpp"
 #include "backends/host/host_backend.hpp"
 
 namespace engram {
@@ -9,20 +10,20 @@ namespace {
 
 class CpuBackend final : public HostBackend {
  public:
-  explicit CpuBackend(cpu::Isa isa) : isa_(isa) {}
+  explicit CpuBackend(cpu::Isa isa) : isa_(isa), table_(isa), operators_(isa) {}
 
   std::string name() const override { return "cpu"; }
 
-  std::unique_ptr<DeviceLayer> new_layer(const MixerSetup& setup) override {
-    return cpu::new_layer(isa_, setup);
+  std::unique_ptr<MixerKernels> new_mixer_kernels(const MixerSetup& setup) override {
+    return cpu::new_mixer(isa_, setup);
   }
-
-  std::unique_ptr<Operators> new_operators() override {
-    return std::make_unique<cpu::CpuOperators>(isa_);
-  }
+  const TableKernels& table_kernels() override { return table_; }
+  const OperatorKernels& operator_kernels() override { return operators_; }
 
  private:
   cpu::Isa isa_;
+  cpu::CpuTable table_;
+  cpu::CpuOperators operators_;
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/simd/isa.hpp"
-#include "backends/interface/backend.hpp"
+#include "mixer/kernels.hpp"
 
 namespace engram {
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "backends/cpu/simd/prefetch.hpp"
-#include "device/memory.hpp"
+#include "device/scratch.hpp"
 
 namespace engram::cpu {
 
@@ -9,18 +8,17 @@ namespace engram::cpu {
 template <class T>
 class WorkerScratch {
  public:
-  void reserve(int threads, int64_t count) {
-    stride_ = round_up(count * int64_t{sizeof(T)}, 2 * kCacheLine);
-    scratch_.reserve_host(threads * stride_);
-  }
+  WorkerScratch(Scratch& scratch, int threads, int64_t count)
+      : stride_(round_up(count * int64_t{sizeof(T)}, kLinePair)),
+        data_(scratch.host(threads * stride_)) {}
 
-  T* operator[](int worker) const {
-    return (scratch_.address() + worker * stride_).template as<T>();
-  }
+  T* operator[](int worker) const { return (data_ + worker * stride_).template as<T>(); }
 
  private:
-  Scratch scratch_;
-  int64_t stride_ = 0;
+  static constexpr int64_t kLinePair = 128;
+
+  int64_t stride_;
+  Address data_;
 };
 
 }  // namespace engram::cpu

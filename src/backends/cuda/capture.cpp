@@ -7,7 +7,7 @@ namespace engram::cuda {
 namespace {
 
 struct Kept {
-  std::shared_ptr<void> object;
+  std::shared_ptr<const void> object;
   Kept* next = nullptr;
 };
 
@@ -38,7 +38,7 @@ bool Device::is_capturing(Queue queue) {
   return status != cudaStreamCaptureStatusNone;
 }
 
-void Device::keep_with_capture(const std::shared_ptr<void>& object, Queue queue) {
+void Device::keep_with_capture(const std::shared_ptr<const void>& object, Queue queue) {
   constexpr const char* kDoing = "capturing a call";
   const Scope scope(*this, queue);
   release_ended_graphs();

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "backends/interface/backend.hpp"
+#include <vector>
+
+#include "device/backend.hpp"
 
 namespace engram {
 

@@ -1,6 +1,11 @@
 #include "backends/cuda/device.hpp"
 
+#include <atomic>
+#include <numeric>
+
 #include "backends/cuda/cuda.hpp"
+#include "backends/cuda/nvml.hpp"
+#include "backends/cuda/upload.hpp"
 #include "base/error.hpp"
 #include "base/fork.hpp"
 
@@ -25,8 +30,11 @@ const Driver& driver() {
   return functions;
 }
 
+std::atomic<bool> has_started = false;
+
 /// The first call is what starts CUDA, as far as this library knows.
 bool is_forked_child() {
+  if (!has_started) has_started = true;
   static const uint32_t started_in = fork_generation();
   return started_in != fork_generation();
 }
@@ -113,15 +121,28 @@ Device::Device(int index) : index_(index) {
       attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index) - kStaticSharedBytes;
   // Code that was built for Ampere does not wait for the kernel before it, on any GPU.
   stream_.overlaps = architecture_ >= 90;
+  is_integrated_ = attribute(cudaDevAttrIntegrated, index) != 0;
+  setup_stream_ = new_stream();
+  uploader_ = std::make_shared<Uploader>(*this);
+  table_kernels_ = new_table_kernels(*this);
+  operator_kernels_ = new_operator_kernels(*this);
 }
 
 std::string Device::name() const { return place().text(); }
 
-void Device::release_quietly(FunctionRef<void()> release) const noexcept {
+void Device::quietly(FunctionRef<void()> calls) const noexcept {
   if (is_forked_child()) return;
   const Scope scope(*this);
   const OutsideCapture outside;
-  release();
+  calls();
+}
+
+std::shared_ptr<CUstream_st> Device::new_stream() const {
+  const Scope scope(*this);
+  const OutsideCapture outside;
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return own(stream, cudaStreamDestroy);
 }
 
 }  // namespace cuda
@@ -129,6 +150,13 @@ void Device::release_quietly(FunctionRef<void()> release) const noexcept {
 std::vector<int> usable_cuda_devices() {
   std::string ignored;
   std::vector<int> usable;
+  if (const auto count = cuda::has_started
+                             ? std::nullopt
+                             : cuda::count_without_starting_cuda(cuda::kOldestMajor)) {
+    usable.resize(*count);
+    std::iota(usable.begin(), usable.end(), 0);
+    return usable;
+  }
   for (int index = 0, count = cuda::count_devices(ignored); index < count; ++index) {
     if (cuda::attribute(cudaDevAttrComputeCapabilityMajor, index) >= cuda::kOldestMajor) {
       usable.push_back(index);

@@ -2,8 +2,7 @@
 #include <mutex>
 
 #include "backends/cuda/common/copy.hpp"
-#include "backends/cuda/device.hpp"
-#include "backends/cuda/table/copy_rows.hpp"
+#include "backends/cuda/upload.hpp"
 #include "base/error.hpp"
 
 namespace engram::cuda {
@@ -84,13 +83,21 @@ Buffer Device::allocate(int64_t bytes) {
   const cudaError_t status = cudaMalloc(&data, std::max<int64_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) {
     fail(ENGRAM_ERROR_MEMORY, "could not allocate {} bytes on {}, which has {} free", bytes, name(),
-         free_bytes());
+         free_bytes().value_or(0));
   }
   check(status, "allocating memory");
   return own(data, cudaFree);
 }
 
-int64_t Device::free_bytes() {
+Buffer Device::allocate_zeros(int64_t bytes) {
+  Buffer buffer = allocate(bytes);
+  const OutsideCapture outside;
+  zero(address_of(buffer), bytes, {setup_stream_.get()});
+  wait({setup_stream_.get()});
+  return buffer;
+}
+
+std::optional<int64_t> Device::free_bytes() {
   const Scope scope(*this);
   release_ended_graphs();
   const OutsideCapture outside;
@@ -134,16 +141,6 @@ void Device::copy(const Tensor& to, const Tensor& from, Queue queue) {
   copy_strided(plan_copy(to, from), scope.stream());
 }
 
-void Device::copy_rows(const RowView& view, IntArray ids, int64_t count, Address to, Queue queue) {
-  CopyRowsArgs args{{}, {}, view.first_row, view.rows, ids, count, to.as<uint8_t>()};
-  for (int p = 0; p < kPlanes; ++p) {
-    args.planes[p] = view.shards.front()[p].as<uint8_t>();
-    args.sizes[p] = view.strides[p];
-  }
-  const Scope scope(*this, queue);
-  cuda::copy_rows(args, scope.stream());
-}
-
 void Device::transfer(void* to, const void* from, int64_t bytes, Queue queue) const {
   if (bytes == 0) return;
   const Scope scope(*this, queue);
@@ -161,13 +158,10 @@ void Device::expect_no_capture(Queue queue) {
 
 void Device::upload(Address to, const void* from, int64_t bytes, Queue queue) {
   if (bytes == 0) return;
-  const Scope scope(*this);
+  const Scope scope(*this, queue);
   expect_no_capture(queue);
-  // The driver takes pageable bytes before it returns, but pinned ones only when their turn comes.
-  if (!is_pinned(from)) return transfer(to.as<void>(), from, bytes, queue);
-  const Buffer pageable = allocate_host(bytes);
-  memcpy(pageable.get(), from, bytes);
-  transfer(to.as<void>(), pageable.get(), bytes, queue);
+  uploader_->upload(to.as<uint8_t>(), static_cast<const uint8_t*>(from), bytes,
+                    scope.stream().handle);
 }
 
 void Device::download(void* to, Address from, int64_t bytes, Queue queue) {
@@ -184,9 +178,20 @@ void Device::download_pinned(void* to, Address from, int64_t bytes, Queue queue)
   transfer(to, from.as<void>(), bytes, queue);
 }
 
-void Device::run_on_host(void (*task)(void*), void* context, Queue queue) {
+void Device::run_on_host(const std::function<void()>& task, Queue queue) {
+  using Task = std::function<void()>;
+  constexpr const char* kDoing = "queueing work for the host";
   const Scope scope(*this, queue);
-  check(cudaLaunchHostFunc(scope.stream().handle, task, context), "queueing work for the host");
+  if (is_capturing(queue)) {
+    const auto kept = std::make_shared<Task>(task);
+    keep_with_capture(kept, queue);
+    const auto run = [](void* copy) { (*static_cast<Task*>(copy))(); };
+    return check(cudaLaunchHostFunc(scope.stream().handle, run, kept.get()), kDoing);
+  }
+  auto once = std::make_unique<Task>(task);
+  const auto run = [](void* copy) { (*std::unique_ptr<Task>(static_cast<Task*>(copy)))(); };
+  check(cudaLaunchHostFunc(scope.stream().handle, run, once.get()), kDoing);
+  std::ignore = once.release();  // it deletes itself
 }
 
 void Device::wait(Queue queue) {

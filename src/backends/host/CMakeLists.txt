@@ -1,1 +1,1 @@
-engram_part(backends/host USES interface)
+engram_part(backends/host USES mixer onnx_ops)

@@ -1,7 +1,8 @@
 // What the backends that compute in host memory share.
 #pragma once
 
-#include "backends/interface/backend.hpp"
+#include "backends/host/hash.hpp"
+#include "device/backend.hpp"
 
 namespace engram {
 
@@ -9,7 +10,12 @@ class HostBackend : public Backend {
  public:
   Place place() const final { return {}; }
   Buffer allocate(int64_t bytes) final { return allocate_host(bytes); }
-  int64_t free_bytes() final { return std::numeric_limits<int64_t>::max(); }  // table/ knows better
+  Buffer allocate_zeros(int64_t bytes) final {
+    Buffer buffer = allocate_host(bytes);
+    zero(address_of(buffer), bytes, {});
+    return buffer;
+  }
+  bool shares_host_memory() const final { return true; }
   Buffer map_host(void* host, int64_t /*bytes*/) final {
     return {host, [](void*) {}};
   }
@@ -26,6 +32,9 @@ class HostBackend : public Backend {
   }
   void wait(Queue /*queue*/) final {}
 
+  std::unique_ptr<HashKernels> new_hash_kernels(const HashConstants& hash) final {
+    return std::make_unique<HostHashKernels>(hash);
+  }
   std::unique_ptr<SideStream> new_side_stream() final;
 };
 

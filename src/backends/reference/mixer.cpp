@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "backends/host/host_pass.hpp"
+#include "backends/host/mixer.hpp"
 #include "backends/reference/sum.hpp"
+#include "backends/reference/table.hpp"
 #include "base/error.hpp"
 #include "base/gate.hpp"
 #include "base/threads.hpp"
@@ -12,78 +13,88 @@
 namespace engram::reference {
 namespace {
 
-struct Weights {
-  const LayerConstants& layer;
+class ReferenceMixer final : public HostMixerKernels {
+ public:
+  explicit ReferenceMixer(const MixerSetup& setup)
+      : HostMixerKernels(setup), bias(setup.description.bias) {
+    const LayerShape& shape = setup.constants.shape;
+    bias.resize(shape.projected_width());
+    projection.resize(shape.projected_width() * shape.embed_width());
+    float* next = projection.data();
+    for (const StoredMatrix& part : setup.description.projection) {
+      decode_rows(part, 0, part.rows, DType::kF32, next);
+      next += part.rows * shape.embed_width();
+    }
+  }
+
+  void plan(const MixerCall& call, Scratch& scratch) const override;
+  void project(const MixerCall& call, const RowSource& source, Queue queue) const override;
+  void finish(const MixerCall& call, const Activations& activations, Queue queue) const override;
+  void forward(const MixerCall& call, const RowSource& source, const Activations& activations,
+               Queue queue) const override {
+    project(call, source, queue);
+    finish(call, activations, queue);
+  }
+
   std::vector<float> projection;  // [projected_width, embed_width]
   std::vector<float> bias;        // [projected_width]
 };
 
-class ReferencePass final : public HostPass {
+/// One call, with its arrays.
+class Run {
  public:
-  explicit ReferencePass(const Weights& weights)
-      : HostPass(weights.layer),
-        weights_(weights),
-        shape_(weights.layer.shape),
-        dtype_(weights.layer.dtype) {}
+  Run(const ReferenceMixer& mixer, const MixerCall& call, Scratch& scratch)
+      : mixer_(mixer),
+        shape_(mixer.constants().shape),
+        dtype_(mixer.constants().dtype),
+        row_ids_(scratch.host_array<int64_t>(call.batch.tokens * shape_.heads())),
+        rows_(scratch.host_array<uint8_t>(
+            bytes_of(dtype_, call.batch.tokens * shape_.embed_width()))),
+        embeddings_(scratch.host_array<double>(call.threads * shape_.embed_width())),
+        keys_(scratch.host_array<float>(call.batch.tokens * shape_.channels())),
+        values_(scratch.host_array<uint8_t>(bytes_of(dtype_, call.batch.tokens * shape_.width))),
+        gates_(scratch.host_array<float>(call.batch.tokens * shape_.streams)),
+        scales_(scratch.host_array<float>(call.batch.tokens * shape_.streams)) {}
 
-  void reserve(int64_t tokens, int64_t /*sequences*/, Queue queue) override {
-    embeddings_.resize(queue.threads * shape_.embed_width());
-    row_ids_.resize(tokens * shape_.heads());
-    rows_.resize(bytes_of(dtype_, tokens * shape_.embed_width()));
-    keys_.resize(tokens * shape_.channels());
-    values_.resize(bytes_of(dtype_, tokens * shape_.width));
-    gates_.resize(tokens * shape_.streams);
-    scales_.resize(tokens * shape_.streams);
+  void project(const Batch& batch, const RowSource& source, int threads) {
+    const void* rows =
+        source.kind == RowSource::Kind::kDense ? source.dense.as<void>() : fetch(batch, source);
+    parallel_for(threads, batch.tokens,
+                 [&](int64_t t, int worker) { project_token(rows, t, worker); });
   }
 
-  void lookup(const RowRequest& request, int64_t count, Address out, Queue /*queue*/) override {
-    const RowView& view = *request.view;
-    const int64_t bytes = bytes_of(dtype_, shape_.row_width);
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t id = request.gathered ? i : request.ids[i];
-      uint8_t* row = out.as<uint8_t>() + i * bytes;
-      if (view.holds(id)) {
-        decode_row(view.format, view.row(id), dtype_, row);
-      } else {
-        memset(row, 0, bytes);
-      }
-    }
-  }
-
-  void project(const Batch& batch, const RowSource& source, Queue queue) override {
-    reserve(batch.tokens, batch.sequences, queue);
-    const Address rows = source.rows ? source.rows : fetch(batch, source.request, queue);
-    parallel_for(queue.threads, batch.tokens,
-                 [&](int64_t t, int worker) { project_token(rows.as<const void>(), t, worker); });
-  }
-
-  void finish(const Batch& batch, const Activations& activations, Queue /*queue*/) override {
+  void finish(const Batch& batch, const Activations& activations) {
     memmove(activations.out.as<void>(), activations.hidden.as<void>(),
             bytes_of(dtype_, batch.tokens * shape_.channels()));
-    std::fill(gates_.begin(), gates_.end(), 0.0F);
-    std::fill(scales_.begin(), scales_.end(), 0.0F);
+    std::fill_n(gates_, batch.tokens * shape_.streams, 0.0F);
+    std::fill_n(scales_, batch.tokens * shape_.streams, 0.0F);
     for (int64_t b = 0; b < batch.sequences; ++b) {
       const Sequence sequence = sequence_at(batch, b);
       if (!sequence.live) continue;
       for (int64_t t = sequence.begin; t < sequence.end; ++t) {
+        // Its gate is zero, which would not cancel a NaN.
+        const int64_t value_bytes = bytes_of(dtype_, shape_.width);
+        if (is_masked(batch, t)) memset(values_ + t * value_bytes, 0, value_bytes);
         for (int32_t c = 0; c < shape_.streams; ++c) {
           if (!is_masked(batch, t)) gate(activations.out.as<const void>(), t, c);
           add_memory(batch, sequence, activations.out.as<void>(), t, c);
         }
       }
-      commit(batch, sequence, {scales_.data(), values_.data(), bytes_of(dtype_, shape_.width), 0});
+      mixer_.commit(batch, sequence, {scales_, values_, bytes_of(dtype_, shape_.width), 0});
     }
-    if (activations.gates) std::copy(gates_.begin(), gates_.end(), activations.gates.as<float>());
+    if (activations.gates)
+      std::copy_n(gates_, batch.tokens * shape_.streams, activations.gates.as<float>());
   }
 
  private:
-  Address fetch(const Batch& batch, RowRequest request, Queue queue) {
-    if (!request.ids && !request.gathered) {
-      request.ids = {{row_ids_.data()}, sizeof(int64_t)};
-      hash(batch, request.ids.data, queue);
+  const void* fetch(const Batch& batch, RowSource source) const {
+    if (source.kind == RowSource::Kind::kHashed) {
+      mixer_.hash().hash_tokens(batch, 0, batch.tokens, row_ids_);
+      source.kind = RowSource::Kind::kById;
+      source.ids = {{row_ids_}, sizeof(int64_t)};
     }
-    lookup(request, batch.tokens * shape_.heads(), {rows_.data()}, queue);
-    return {rows_.data()};
+    ReferenceTable().dequantize(source, 0, batch.tokens * shape_.heads(), dtype_, rows_);
+    return rows_;
   }
 
   void project_token(const void* rows, int64_t t, int worker) {
@@ -91,19 +102,19 @@ class ReferencePass final : public HostPass {
     double* embedding = &embeddings_[worker * inputs];
     for (int64_t i = 0; i < inputs; ++i) embedding[i] = load_float(dtype_, rows, t * inputs + i);
     for (int64_t o = 0; o < shape_.projected_width(); ++o) {
-      const float* weight = &weights_.projection[o * inputs];
+      const float* weight = &mixer_.projection[o * inputs];
       const float y =
-          sum(inputs, [&](int64_t i) { return embedding[i] * weight[i]; }) + weights_.bias[o];
+          sum(inputs, [&](int64_t i) { return embedding[i] * weight[i]; }) + mixer_.bias[o];
       if (o < shape_.channels()) {
         keys_[t * shape_.channels() + o] = y;
       } else {
-        store_float(dtype_, values_.data(), t * shape_.width + o - shape_.channels(), y);
+        store_float(dtype_, values_, t * shape_.width + o - shape_.channels(), y);
       }
     }
   }
 
   double value(int64_t t, int64_t d) const {
-    return load_float(dtype_, values_.data(), t * shape_.width + d);
+    return load_float(dtype_, values_, t * shape_.width + d);
   }
 
   void gate(const void* hidden, int64_t t, int32_t c) {
@@ -113,14 +124,14 @@ class ReferencePass final : public HostPass {
     const auto query = [&](int64_t d) -> double {
       return load_float(dtype_, hidden, stream * width + d);
     };
-    const float* weight = &layer().gate_weight[c * width];
+    const float* weight = &mixer_.constants().gate_weight[c * width];
     const GateSums sums{sum(width, [&](int64_t d) { return key(d) * key(d); }),
                         sum(width, [&](int64_t d) { return query(d) * query(d); }),
                         sum(width, [&](int64_t d) { return key(d) * query(d) * weight[d]; })};
     const float value_squares = sum(width, [&](int64_t d) { return value(t, d) * value(t, d); });
-    gates_[stream] = gate_of(sums, static_cast<float>(width), layer().epsilon);
+    gates_[stream] = gate_of(sums, static_cast<float>(width), mixer_.constants().epsilon);
     scales_[stream] = norm_scale_of(gates_[stream], value_squares, static_cast<float>(width),
-                                    layer().conv_epsilon);
+                                    mixer_.constants().conv_epsilon);
   }
 
   /// norm(gate * value) without its weight, at a position that may lie in the slot.
@@ -143,7 +154,7 @@ class ReferencePass final : public HostPass {
       const int64_t channel = int64_t{c} * shape_.width + d;
       const float conv = sum(shape_.conv_kernel, [&](int64_t j) {
         const int64_t back = (shape_.conv_kernel - 1 - j) * shape_.dilation;
-        return layer().taps[j * shape_.channels() + channel] *
+        return mixer_.constants().taps[j * shape_.channels() + channel] *
                conv_input(batch, sequence, t - sequence.begin - back, c, d);
       });
       const double memory = gates_[t * shape_.streams + c] * value(t, d) + silu(conv);
@@ -152,45 +163,40 @@ class ReferencePass final : public HostPass {
     }
   }
 
-  const Weights& weights_;
-  LayerShape shape_;
+  const ReferenceMixer& mixer_;
+  const LayerShape& shape_;
   DType dtype_;
-  std::vector<int64_t> row_ids_;    // [tokens, heads]
-  std::vector<uint8_t> rows_;       // [tokens, embed_width] of dtype_
-  std::vector<double> embeddings_;  // [threads, embed_width]
-  std::vector<float> keys_;         // [tokens, streams, width]
-  std::vector<uint8_t> values_;     // [tokens, width] of dtype_
-  std::vector<float> gates_;        // [tokens, streams]
-  std::vector<float> scales_;       // [tokens, streams]
+  int64_t* row_ids_;    // [tokens, heads]
+  uint8_t* rows_;       // [tokens, embed_width] of dtype_
+  double* embeddings_;  // [threads, embed_width]
+  float* keys_;         // [tokens, streams, width]
+  uint8_t* values_;     // [tokens, width] of dtype_
+  float* gates_;        // [tokens, streams]
+  float* scales_;       // [tokens, streams]
 };
 
-class ReferenceLayer final : public DeviceLayer {
- public:
-  explicit ReferenceLayer(const MixerSetup& setup)
-      : weights_{setup.constants, {}, setup.description.bias} {
-    const LayerShape& shape = setup.constants.shape;
-    weights_.bias.resize(shape.projected_width());
-    weights_.projection.resize(shape.projected_width() * shape.embed_width());
-    float* next = weights_.projection.data();
-    for (const StoredMatrix& part : setup.description.projection) {
-      decode_rows(part, 0, part.rows, DType::kF32, next);
-      next += part.rows * shape.embed_width();
-    }
-  }
+void ReferenceMixer::plan(const MixerCall& call, Scratch& scratch) const {
+  const Run run(*this, call, scratch);
+}
 
-  std::unique_ptr<Pass> new_pass() override { return std::make_unique<ReferencePass>(weights_); }
+void ReferenceMixer::project(const MixerCall& call, const RowSource& source, Queue queue) const {
+  Scratch scratch = call.scratch;
+  Run(*this, call, scratch).project(call.batch, source, queue.threads);
+}
 
- private:
-  Weights weights_;
-};
+void ReferenceMixer::finish(const MixerCall& call, const Activations& activations,
+                            Queue /*queue*/) const {
+  Scratch scratch = call.scratch;
+  Run(*this, call, scratch).finish(call.batch, activations);
+}
 
 }  // namespace
 
-std::unique_ptr<DeviceLayer> new_layer(const MixerSetup& setup) {
+std::unique_ptr<MixerKernels> new_mixer(const MixerSetup& setup) {
   if (setup.fp8_projection) {
     bad_value("projection: 'fp8' is not offered by the reference, which is always exact");
   }
-  return std::make_unique<ReferenceLayer>(setup);
+  return std::make_unique<ReferenceMixer>(setup);
 }
 
 }  // namespace engram::reference

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "backends/interface/backend.hpp"
+#include "mixer/kernels.hpp"
 
 namespace engram::reference {
 
-std::unique_ptr<DeviceLayer> new_layer(const MixerSetup& setup);
+std::unique_ptr<MixerKernels> new_mixer(const MixerSetup& setup);
 
 }  // namespace engram::reference

@@ -46,9 +46,9 @@ void convolve_channel(const ConvOp& op, const Span& s, int64_t c) {
   write_conv_state<T>(op, s, c);
 }
 
-class ReferenceOperators final : public Operators {
+class ReferenceOperators final : public OperatorKernels {
  public:
-  void hash(const HashOp& op, Queue /*queue*/) override {
+  void hash(const HashOp& op, const OperatorRun& /*run*/) const override {
     for (int64_t token = 0; token < op.spans.tokens; ++token) {
       const Span s = op.spans.holding(token);
       for (int32_t j = 0; j < op.heads(); ++j) {
@@ -59,19 +59,19 @@ class ReferenceOperators final : public Operators {
     for (int64_t b = 0; b < op.spans.sequences; ++b) write_hash_state(op, op.spans.at(b));
   }
 
-  void gate(const GateOp& op, Queue /*queue*/) override {
+  void gate(const GateOp& op, const OperatorRun& /*run*/) const override {
     for (int64_t token = 0; token < op.tokens; ++token) {
       for (int64_t stream = 0; stream < op.streams; ++stream) gate_stream(op, token, stream);
     }
   }
 
-  void gather(const GatherOp& op, Queue /*queue*/) override {
+  void gather(const GatherOp& op, const OperatorRun& /*run*/) const override {
     for (int64_t at = 0; at < op.outer * op.count * op.inner; ++at) {
       store_float(op.dtype, op.output.as<void>(), at, gathered_at(op, at));
     }
   }
 
-  void conv(const ConvOp& op, Queue /*queue*/) override {
+  void conv(const ConvOp& op, const OperatorRun& /*run*/) const override {
     with_activation(op.dtype, [&]<class T>(T) {
       for (int64_t b = 0; b < op.spans.sequences; ++b) {
         for (int64_t c = 0; c < op.channels; ++c) convolve_channel<T>(op, op.spans.at(b), c);
@@ -82,6 +82,9 @@ class ReferenceOperators final : public Operators {
 
 }  // namespace
 
-std::unique_ptr<Operators> new_operators() { return std::make_unique<ReferenceOperators>(); }
+const OperatorKernels& operator_kernels() {
+  static const ReferenceOperators kernels;
+  return kernels;
+}
 
 }  // namespace engram::reference

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <memory>
-
 #include "onnx_ops/kernels.hpp"
 
 namespace engram::reference {
 
-std::unique_ptr<Operators> new_operators();
+const OperatorKernels& operator_kernels();
 
 }  // namespace engram::reference

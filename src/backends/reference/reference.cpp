@@ -3,6 +3,7 @@
 #include "backends/host/host_backend.hpp"
 #include "backends/reference/mixer.hpp"
 #include "backends/reference/onnx_ops.hpp"
+#include "backends/reference/table.hpp"
 
 namespace engram {
 namespace {
@@ -11,11 +12,14 @@ class ReferenceBackend final : public HostBackend {
  public:
   std::string name() const override { return "reference"; }
 
-  std::unique_ptr<DeviceLayer> new_layer(const MixerSetup& setup) override {
-    return reference::new_layer(setup);
+  std::unique_ptr<MixerKernels> new_mixer_kernels(const MixerSetup& setup) override {
+    return reference::new_mixer(setup);
   }
+  const TableKernels& table_kernels() override { return table_; }
+  const OperatorKernels& operator_kernels() override { return reference::operator_kernels(); }
 
-  std::unique_ptr<Operators> new_operators() override { return reference::new_operators(); }
+ private:
+  reference::ReferenceTable table_;
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Plain loops that read like the specification. The other backends are tested against them.
 #pragma once
 
-#include "backends/interface/backend.hpp"
+#include "mixer/kernels.hpp"
 
 namespace engram {
 

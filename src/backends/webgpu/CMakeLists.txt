@@ -12,7 +12,7 @@ if d.version.startswith('0.33.'): print(d.locate_file('wgpu/resources'), end='')
     OUTPUT_VARIABLE wgpu_dir ERROR_QUIET)
 endif()
 
-engram_part(backends/webgpu USES interface)
+engram_part(backends/webgpu USES mixer onnx_ops)
 
 if(NOT ENGRAM_WEBGPU OR NOT EXISTS "${wgpu_dir}/wgpu.h")
   set(advice "webgpu.h was not found: pip install \"wgpu==0.33.*\", or set ENGRAM_WGPU_DIR")
@@ -27,7 +27,6 @@ endif()
 set_source_files_properties(absent.cpp PROPERTIES HEADER_FILE_ONLY ON)
 set_target_properties(engram_webgpu PROPERTIES WGPU_DIR ${wgpu_dir})
 target_include_directories(engram_webgpu SYSTEM PRIVATE ${wgpu_dir})
-target_link_libraries(engram_webgpu PRIVATE ${CMAKE_DL_LIBS})
 
 # pip builds in a temporary folder, from which nothing may be loaded later.
 if(NOT SKBUILD)

@@ -1,6 +1,6 @@
-#include <unistd.h>
-
-#include "backends/webgpu/mixer/pass.hpp"
+#include "backends/webgpu/fault_flag.hpp"
+#include "backends/webgpu/hash/hash.hpp"
+#include "backends/webgpu/mixer/mixer.hpp"
 #include "backends/webgpu/onnx_ops/operators.hpp"
 #include "backends/webgpu/table/lookup.hpp"
 #include "backends/webgpu/transfers.hpp"
@@ -11,7 +11,8 @@ namespace {
 
 class WebGpuBackend final : public Backend {
  public:
-  explicit WebGpuBackend(Device& device) : device_(device), transfers_(device) {}
+  explicit WebGpuBackend(Device& device)
+      : device_(device), transfers_(device), table_(device), operators_(device) {}
 
   std::string name() const override { return place().text(); }
   Place place() const override { return device_.place(); }
@@ -20,12 +21,8 @@ class WebGpuBackend final : public Backend {
   int64_t max_buffer_bytes() const override { return device_.window_bytes(); }
   Buffer map_host(void* /*host*/, int64_t /*bytes*/) override { return nullptr; }
 
-  /// WebGPU does not tell. A discrete GPU refuses an allocation that is too much for it. Any other
-  /// may take the host's memory until the process is killed, so it is offered half of that.
-  int64_t free_bytes() override {
-    const int64_t host = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    return device_.is_discrete() ? int64_t{1} << 40 : host / 2;
-  }
+  Buffer allocate_zeros(int64_t bytes) override { return device_.allocate(bytes); }  // as all are
+  bool shares_host_memory() const override { return !device_.is_discrete(); }
 
   void zero(Address to, int64_t bytes, Queue /*queue*/) override { transfers_.zero(to, bytes); }
   void copy(const Tensor& to, const Tensor& from, Queue /*queue*/) override {
@@ -39,16 +36,17 @@ class WebGpuBackend final : public Backend {
   }
   void wait(Queue /*queue*/) override { transfers_.wait(); }
 
-  std::unique_ptr<DeviceLayer> new_layer(const MixerSetup& setup) override {
-    return make_layer(device_, *this, setup);
+  std::unique_ptr<HashKernels> new_hash_kernels(const HashConstants& hash) override {
+    return std::make_unique<WebGpuHash>(device_, *this, hash);
   }
-  std::unique_ptr<Operators> new_operators() override {
-    return std::make_unique<WebGpuOperators>(device_, *this);
+  std::unique_ptr<MixerKernels> new_mixer_kernels(const MixerSetup& setup) override {
+    return new_mixer(device_, *this, setup);
   }
+  const TableKernels& table_kernels() override { return table_; }
+  const OperatorKernels& operator_kernels() override { return operators_; }
 
-  void copy_rows(const RowView& view, IntArray ids, int64_t count, Address to,
-                 Queue /*queue*/) override {
-    copy_stored_rows(device_, view, ids, count, to);
+  std::unique_ptr<FaultFlag> new_fault_flag() override {
+    return std::make_unique<WebGpuFaultFlag>(device_, transfers_);
   }
 
   /// A device has one queue, which orders everything.
@@ -57,6 +55,8 @@ class WebGpuBackend final : public Backend {
  private:
   Device& device_;
   Transfers transfers_;
+  WebGpuTable table_;
+  WebGpuOperators operators_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// One WGPUDevice, with all that is made once for it. It lives as long as the process.
+// One WGPUDevice, with all that is made once for it.
 #pragma once
 
 #include <array>

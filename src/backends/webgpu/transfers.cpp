@@ -62,12 +62,6 @@ void run_copy(Commands& commands, const Copy& copy) {
       .run_threads(items);
 }
 
-void copy_bytes(Commands& commands, Address to, Address from, int64_t bytes) {
-  const int64_t whole = bytes / 4 * 4;
-  if (whole > 0) run_copy(commands, {{from, to}, 4, {{whole / 4, {4, 4}}}});
-  if (whole < bytes) run_copy(commands, {{from + whole, to + whole}, bytes - whole, {}});
-}
-
 bool is_whole_words(Address at, int64_t bytes) { return at.offset % 4 == 0 && bytes % 4 == 0; }
 
 /// Replaces a buffer that is too small.
@@ -79,6 +73,12 @@ Address at_least(Device& device, Buffer& buffer, int64_t bytes, WGPUBufferUsage 
 }
 
 }  // namespace
+
+void copy_bytes(Commands& commands, Address to, Address from, int64_t bytes) {
+  const int64_t whole = bytes / 4 * 4;
+  if (whole > 0) run_copy(commands, {{from, to}, 4, {{whole / 4, {4, 4}}}});
+  if (whole < bytes) run_copy(commands, {{from + whole, to + whole}, bytes - whole, {}});
+}
 
 void Transfers::zero(Address to, int64_t bytes) {
   if (bytes == 0) return;

@@ -5,6 +5,9 @@
 
 namespace engram::webgpu {
 
+/// Without a source it writes zeros.
+void copy_bytes(Commands& commands, Address to, Address from, int64_t bytes);
+
 class Transfers {
  public:
   explicit Transfers(Device& device) : device_(device) {}

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/interface/backend.hpp"
+#include "mixer/kernels.hpp"
 
 namespace engram::webgpu {
 

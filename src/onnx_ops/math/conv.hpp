@@ -79,11 +79,4 @@ ENGRAM_HD void write_conv_state(const ConvOp& op, const Span& s, int64_t c) {
   }
 }
 
-/// In place of write_conv_state for sequence b when an offset is bad: the state stays as it was,
-/// and state_update is zero. The output is then all zero too.
-template <class T>
-ENGRAM_HD void keep_conv_state(const ConvOp& op, int64_t b, int64_t c) {
-  write_conv_state<T>(op, Span{b, 0, 0}, c);
-}
-
 }  // namespace engram

@@ -15,19 +15,17 @@ IntArray ints(const std::vector<T>& values) {
   return {{const_cast<T*>(values.data())}, sizeof(T)};
 }
 
-Encoding encoding_of(DType dtype) {
-  if (dtype == DType::kF32) return Encoding::kF32;
-  return dtype == DType::kBf16 ? Encoding::kBf16 : Encoding::kF16;
-}
-
 }  // namespace
 
 TestLayer::TestLayer(Backend& backend, const LayerDescription& description, DType dtype,
                      bool fp8_projection)
-    : constants_(description, dtype),
+    : arenas_(backend),
+      hash_(description.hash),
+      constants_(description.mixer, dtype),
       state_(kSlots * constants_.slot_layout(kRollback).bytes()),
-      layer_(backend.new_layer({description.mixer, constants_, fp8_projection, 2})),
-      pass_(layer_->new_pass()) {
+      hash_kernels_(backend.new_hash_kernels(hash_)),
+      mixer_(backend.new_mixer_kernels(
+          {description.mixer, constants_, fp8_projection, 2, hash_kernels_.get()})) {
   table_.format = description.table.format;
   table_.rows = table_.shard_rows = description.table.rows;
   table_.strides[kCodes] = row_bytes(table_.format);
@@ -46,8 +44,8 @@ TestResult TestLayer::run(const TestCall& call, int threads, bool in_two_steps) 
   Batch batch;
   batch.tokens = std::ssize(call.ids);
   batch.sequences = std::ssize(call.offsets) - 1;
-  batch.ids = ints(call.ids);
-  batch.offsets = ints(call.offsets);
+  batch.input_ids = ints(call.ids);
+  batch.cu_seqlens = ints(call.offsets);
   batch.slots = ints(call.slots);
   batch.mask = ints(call.mask);
   batch.snapshot_targets = ints(call.snapshot_targets);
@@ -57,13 +55,14 @@ TestResult TestLayer::run(const TestCall& call, int threads, bool in_two_steps) 
 
   const Guarded out = in_two_steps ? Guarded(call.hidden.bytes()) : Guarded(call.hidden.size());
   const Guarded gates(std::vector<float>(batch.tokens * constants_.shape.streams, -1));
-  const RowSource source{{&table_}};
+  const RowSource source{RowSource::Kind::kHashed, &table_, {0, table_.rows, table_.rows}};
+  const MixerCall mixing{{batch, Scratch({}, &arenas_)}, in_two_steps, threads};
   const Queue queue{nullptr, threads};
   if (in_two_steps) {
-    pass_->project(batch, source, queue);
-    pass_->finish(batch, {out.address(), out.address(), gates.address()}, queue);
+    mixer_->project(mixing, source, queue);
+    mixer_->finish(mixing, {out.address(), out.address(), gates.address()}, queue);
   } else {
-    pass_->forward(batch, source, {call.hidden.address(), out.address(), gates.address()}, queue);
+    mixer_->forward(mixing, source, {call.hidden.address(), out.address(), gates.address()}, queue);
   }
   return {out.floats(constants_.dtype), gates.floats(DType::kF32)};
 }
@@ -82,7 +81,7 @@ LayerDescription LayerTest::random_layer(const LayerShape& shape, DType stored, 
     layer.hash.offsets.push_back(j * kHeadRows);
   }
   const auto matrix = [&](DType dtype, int64_t rows, int64_t width, const Guarded& values) {
-    StoredMatrix made{{encoding_of(dtype), static_cast<int32_t>(width)}, rows, rows};
+    StoredMatrix made{{plain_encoding(dtype), static_cast<int32_t>(width)}, rows, rows};
     made.shards = {{keep(values)}};
     return made;
   };

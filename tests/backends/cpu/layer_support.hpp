@@ -1,6 +1,7 @@
 // A random layer, and calls on it that any host backend can run.
 #pragma once
 
+#include "description/layer.hpp"
 #include "support.hpp"
 
 namespace engram::cpu {
@@ -37,11 +38,13 @@ class TestLayer {
  private:
   TestResult run(const TestCall& call, int threads, bool in_two_steps);
 
-  LayerConstants constants_;
+  Arenas arenas_;
+  HashConstants hash_;
+  MixerConstants constants_;
   RowView table_;
   Guarded state_;
-  std::unique_ptr<DeviceLayer> layer_;
-  std::unique_ptr<Pass> pass_;
+  std::unique_ptr<HashKernels> hash_kernels_;
+  std::unique_ptr<MixerKernels> mixer_;
 };
 
 class LayerTest : public IsaTest {

@@ -156,7 +156,8 @@ TEST_P(Layer, SubnormalsAndZerosAmongFp8WeightsAreExact) {
 
 TEST_P(Layer, WeightsAreKeptInTheNarrowestTypeThatLosesNothing) {
   const auto kept_as = [](const LayerDescription& description, DType dtype) {
-    return choose_weights({description.mixer, LayerConstants(description, dtype), false, 1}).type;
+    return choose_weights({description.mixer, MixerConstants(description.mixer, dtype), false, 1})
+        .type;
   };
   LayerDescription description = random_layer(kWholeTiles, DType::kBf16, false);
   EXPECT_EQ(kept_as(description, DType::kF32), DType::kBf16);

@@ -6,14 +6,18 @@
 namespace engram::cpu {
 namespace {
 
-constexpr Queue kQueue{nullptr, 3};
-
 class Operator : public IsaTest {
  protected:
   /// Gives what `run` gives on the CPU backend, and what it gives on the reference.
   template <class Run>
   auto on_both(const Run& run) {
-    return std::pair(run(*cpu_->new_operators()), run(*reference_->new_operators()));
+    return std::pair(run(cpu_->operator_kernels()), run(reference_->operator_kernels()));
+  }
+
+  /// Each run starts at the beginning of the one workspace.
+  OperatorRun fresh_run() {
+    scratch_ = Scratch({}, &arenas_);
+    return {scratch_, {}, {nullptr, 3}};
   }
 
   bool coin() { return between(0, 1) == 1; }
@@ -41,10 +45,10 @@ class Operator : public IsaTest {
     op.sizes = sizes.ints(kBytes);
     op.head_offsets = head_offsets.ints(kBytes);
     op.eos = eos.ints(kBytes);
-    const auto [found, expected] = on_both([&](Operators& operators) {
+    const auto [found, expected] = on_both([&](const OperatorKernels& operators) {
       const Guarded out(op.spans.tokens * op.heads() * kBytes);
       op.hash_ids = out.address();
-      operators.hash(op, kQueue);
+      operators.hash(op, fresh_run());
       return out.bytes();
     });
     EXPECT_TRUE(found == expected) << heads_per_order << " heads of up to " << largest_size;
@@ -77,10 +81,10 @@ class Operator : public IsaTest {
     op.indices = indices.ints(8);
     op.scales = scales.address();
     op.zero_points = zero_points.address();
-    const auto [found, expected] = on_both([&](Operators& operators) {
+    const auto [found, expected] = on_both([&](const OperatorKernels& operators) {
       const Guarded out = random_bytes(bytes_of(dtype, op.outer * op.count * op.inner));
       op.output = out.address();
-      operators.gather(op, kQueue);
+      operators.gather(op, fresh_run());
       return out.floats(dtype);
     });
     EXPECT_TRUE(identical(found, expected))
@@ -99,7 +103,7 @@ class Operator : public IsaTest {
     op.weight = weight.address();
     op.bias = bias.address();
     if (op.capacity > 0) op.capture_count = counts.ints(4);
-    const auto [found, expected] = on_both([&](Operators& operators) {
+    const auto [found, expected] = on_both([&](const OperatorKernels& operators) {
       const Guarded out(input.size());
       const Guarded state(past.bytes());
       const Guarded update =
@@ -108,7 +112,7 @@ class Operator : public IsaTest {
       op.present = state.address();
       op.past = has_past ? op.present : Address{};
       op.state_update = update.address();
-      operators.conv(op, kQueue);
+      operators.conv(op, fresh_run());
       return std::array{out.floats(op.dtype), state.floats(op.dtype), update.floats(op.dtype)};
     });
     SCOPED_TRACE(testing::Message()
@@ -117,6 +121,10 @@ class Operator : public IsaTest {
     EXPECT_TRUE(identical(found[1], expected[1]));
     EXPECT_TRUE(identical(found[2], expected[2]));
   }
+
+ private:
+  Arenas arenas_{*cpu_};
+  Scratch scratch_;
 };
 
 // 2^30 is the last size whose remainders are taken in doubles.
@@ -144,12 +152,12 @@ TEST_P(Operator, GateAgreesForWidthsThatAreNoMultipleOfAVector) {
       op.key_scale = input(op.streams);
       op.query_scale = input(op.streams);
       if (width > 1) op.conv_scale = input(op.streams);
-      const auto [found, expected] = on_both([&](Operators& operators) {
+      const auto [found, expected] = on_both([&](const OperatorKernels& operators) {
         const Guarded output(inputs[0].size());
         const Guarded normed(op.conv_scale ? output.size() : 0);
         op.output = output.address();
         op.normed = normed.address();
-        operators.gate(op, kQueue);
+        operators.gate(op, fresh_run());
         return std::array{output.floats(dtype), normed.floats(dtype)};
       });
       EXPECT_LE(relative_error(found[0], expected[0]), tolerance(dtype)) << width;
@@ -215,7 +223,7 @@ TEST_P(Operator, OutputsTooLargeForTheCacheAreThoseOfASmallCall) {
     op.value = values.address();
     op.output = outputs[0].address();
     op.normed = outputs[1].address();
-    cpu_->new_operators()->gate(op, kQueue);
+    cpu_->operator_kernels().gate(op, fresh_run());
     return outputs;
   };
   constexpr int64_t kTokens = 1050;
@@ -241,7 +249,7 @@ TEST_P(Operator, SiluIsRightFromTinyToHugeInputs) {
   op.input = input.address();
   op.weight = weight.address();
   op.output = output.address();
-  cpu_->new_operators()->conv(op, kQueue);
+  cpu_->operator_kernels().conv(op, fresh_run());
   const std::vector<float> found = output.floats(DType::kF32);
   EXPECT_TRUE(identical({found.begin(), found.begin() + 3}, {0.0F, NAN, INFINITY}));
   for (size_t i = 3; i < inputs.size(); ++i) {

@@ -9,6 +9,8 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/reference/reference.hpp"
+#include "mixer/kernels.hpp"
+#include "onnx_ops/kernels.hpp"
 
 namespace engram::cpu {
 

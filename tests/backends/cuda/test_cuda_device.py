@@ -74,7 +74,7 @@ def test_a_slot_written_in_the_buffer_after_a_prefetch(load, model, rng, table, 
     rest = to_numpy(layer.apply(pending, put(hidden[:, 5:])))
     with pytest.raises(ValueError, match=r"^pending: slot 0, of sequence 0, was written"):
         layer.check()
-    np.testing.assert_array_equal(rest[0], hidden[0, 5:])
+    assert np.isnan(rest[0]).all()
     assert not memory[0].any()
     assert_accurate(np.concatenate([first[1], rest[1]]), model, ids[1], hidden[1])
 

@@ -133,7 +133,7 @@ def test_lists_ranges_and_numbers(plain, model, rng):
         plain.lookup(np.zeros((1,) * 17, int))
 
 
-@pytest.mark.parametrize("kind", [OnlyDLPack, OldDLPack, Standard])
+@pytest.mark.parametrize("kind", [OnlyDLPack, Standard])
 def test_any_dlpack(plain, model, rng, kind):
     ids, hidden = model.inputs(rng, (2, 5))
     out = plain(kind(ids), kind(np.asfortranarray(hidden)))
@@ -141,6 +141,12 @@ def test_any_dlpack(plain, model, rng, kind):
     assert type(out) is type(rows) is (Standard if kind is Standard else np.ndarray)
     assert_accurate(np.from_dlpack(out), model, ids, hidden)
     np.testing.assert_array_equal(np.from_dlpack(rows), model.row_ids(ids))
+
+
+def test_dlpack_before_version_1_is_refused_by_name(plain):
+    """It cannot say that an array is read-only, or a copy."""
+    with pytest.raises(TypeError, match=r"^input_ids: .*OldDLPack.*DLPack 1"):
+        plain.row_ids(OldDLPack(np.ones((1, 1), np.int64)))
 
 
 def test_read_only_dlpack_is_not_written(plain, model, rng):

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/gemm/gemm.hpp"
-#include "backends/interface/backend.hpp"
+#include "mixer/kernels.hpp"
 
 namespace engram::cpu {
 

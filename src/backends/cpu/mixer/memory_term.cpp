@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "backends/cpu/simd/prefetch.hpp"
+
 namespace engram::cpu {
 namespace {
 
@@ -11,40 +13,37 @@ constexpr int64_t kTokensAhead = 8;
 
 }  // namespace
 
-MemoryTerm::MemoryTerm(Isa isa, const LayerConstants& layer)
+MemoryTerm::MemoryTerm(Isa isa, const MixerConstants& layer, int64_t window_tokens,
+                       int64_t range_tokens, Scratch& scratch)
     : layer_(layer),
       shape_(layer.shape),
       kernels_(tail_kernels(isa, layer.dtype)),
       to_value_(converter(isa, DType::kF32, layer.dtype)),
-      element_bytes_(bytes_of(layer.dtype)) {}
-
-void MemoryTerm::reserve(int64_t window_tokens, int64_t range_tokens) {
-  const int64_t blocks = shape_.streams * ceil_div(shape_.width, kBlock);
-  values_.reserve_host(window_tokens * shape_.width * element_bytes_);
-  scales_.reserve_host(bytes_of(DType::kF32, window_tokens * shape_.streams));
-  partials_.reserve_host(blocks * range_tokens * int64_t{sizeof(GateSums)});
-  gates_.reserve_host(bytes_of(DType::kF32, range_tokens * shape_.streams));
-  range_tokens_ = range_tokens;
-  first_token_ = 0;
-}
+      element_bytes_(bytes_of(layer.dtype)),
+      range_tokens_(range_tokens),
+      values_(scratch.host_array<uint8_t>(window_tokens * shape_.width * element_bytes_)),
+      scales_(scratch.host_array<float>(window_tokens * shape_.streams)),
+      partials_(scratch.host_array<GateSums>(shape_.streams * ceil_div(shape_.width, kBlock) *
+                                             range_tokens)),
+      gates_(scratch.host_array<float>(range_tokens * shape_.streams)) {}
 
 uint8_t* MemoryTerm::value_of(int64_t token) const {
-  return values_.address().as<uint8_t>() + (token - first_token_) * shape_.width * element_bytes_;
+  return values_ + (token - first_token_) * shape_.width * element_bytes_;
 }
 
 float* MemoryTerm::scales_of(int64_t token) const {
-  return scales_.address().as<float>() + (token - first_token_) * shape_.streams;
+  return scales_ + (token - first_token_) * shape_.streams;
 }
 
 float* MemoryTerm::gates_of(int64_t token, int64_t range_begin,
                             const Activations& activations) const {
   if (activations.gates) return activations.gates.as<float>() + token * shape_.streams;
-  return gates_.address().as<float>() + (token - range_begin) * shape_.streams;
+  return gates_ + (token - range_begin) * shape_.streams;
 }
 
 GateSums& MemoryTerm::partial(int64_t token_in_range, int32_t stream, int64_t first) const {
   const int64_t block = stream * ceil_div(shape_.width, kBlock) + first / kBlock;
-  return partials_.address().as<GateSums>()[block * range_tokens_ + token_in_range];
+  return partials_[block * range_tokens_ + token_in_range];
 }
 
 void MemoryTerm::slide(TokenRange kept) {
@@ -150,6 +149,7 @@ void MemoryTerm::gate(const Batch& batch, TokenRange tokens, int64_t range_begin
     } else {
       std::fill_n(gates, shape_.streams, 0.0F);
       std::fill_n(scales_of(t), shape_.streams, 0.0F);
+      memset(value_of(t), 0, shape_.width * element_bytes_);  // zeros would not cancel a NaN
     }
   }
 }

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/mixer/projection.hpp"
 #include "backends/cpu/mixer/tail.hpp"
-#include "backends/host/host_pass.hpp"
+#include "backends/host/mixer.hpp"
 
 namespace engram::cpu {
 
@@ -19,10 +19,9 @@ struct TokenRange {
 /// tokens: those of the current range, and as many before it as the convolution and the slots need.
 class MemoryTerm {
  public:
-  MemoryTerm(Isa isa, const LayerConstants& layer);
-
-  /// Makes room for a window and for a range of these sizes, and puts the window at token 0.
-  void reserve(int64_t window_tokens, int64_t range_tokens);
+  /// Takes room for a window and for a range of these sizes. The window starts at token 0.
+  MemoryTerm(Isa isa, const MixerConstants& layer, int64_t window_tokens, int64_t range_tokens,
+             Scratch& scratch);
 
   /// Forgets the tokens before `kept`.
   void slide(TokenRange kept);
@@ -57,17 +56,17 @@ class MemoryTerm {
   void write_output(const Batch& batch, const Sequence& sequence, int64_t token, int32_t stream,
                     float gate, const Activations& activations) const;
 
-  const LayerConstants& layer_;
+  const MixerConstants& layer_;
   const LayerShape& shape_;
   TailKernels kernels_;
   Convert to_value_;
   int64_t element_bytes_;
   int64_t first_token_ = 0;  // of the window
-  int64_t range_tokens_ = 0;
-  Scratch values_;    // [window, width] in the layer's dtype
-  Scratch scales_;    // [window, streams]
-  Scratch partials_;  // [streams, blocks, range_tokens_] of GateSums
-  Scratch gates_;     // [range_tokens_, streams]
+  int64_t range_tokens_;
+  uint8_t* values_;     // [window, width] in the layer's dtype
+  float* scales_;       // [window, streams]
+  GateSums* partials_;  // [streams, blocks, range_tokens_]
+  float* gates_;        // [range_tokens_, streams]
 };
 
 }  // namespace engram::cpu

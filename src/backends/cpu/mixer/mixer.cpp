@@ -1,4 +1,4 @@
-// The fused layer. A call goes through its tokens range by range: fetch, project, add the memory
+// The mixer. A call goes through its tokens range by range: fetch, project, add the memory
 // term, write the slots. In one call the keys are summed as they leave the product, so the scratch
 // is that of one range, and no key reaches memory.
 #include "backends/cpu/mixer/mixer.hpp"
@@ -28,51 +28,62 @@ void for_each_range(int64_t tokens, const Body& body) {
   }
 }
 
-class CpuPass final : public HostPass {
+class CpuMixer final : public HostMixerKernels {
  public:
-  CpuPass(Isa isa, const LayerConstants& layer, const Projection& projection)
-      : HostPass(layer),
-        isa_(isa),
-        shape_(layer.shape),
-        projector_(isa, layer, projection),
-        term_(isa, layer) {}
+  CpuMixer(Isa with, const MixerSetup& setup)
+      : HostMixerKernels(setup),
+        isa(with),
+        table(with),
+        projection(with, setup, choose_weights(setup)) {}
 
-  void reserve(int64_t tokens, int64_t /*sequences*/, Queue queue) override {
-    reserve_ranges(tokens, tokens, queue.threads);
-    keys_.reserve_host(bytes_of(DType::kF32, tokens * shape_.channels()));
-  }
+  void plan(const MixerCall& call, Scratch& scratch) const override;
+  void project(const MixerCall& call, const RowSource& source, Queue queue) const override;
+  void finish(const MixerCall& call, const Activations& activations, Queue queue) const override;
+  void forward(const MixerCall& call, const RowSource& source, const Activations& activations,
+               Queue queue) const override;
 
-  void lookup(const RowRequest& request, int64_t count, Address out, Queue queue) override {
-    row_buffers_.reserve(queue.threads, shape_.row_width);
-    const int64_t piece = std::max<int64_t>(128, ceil_div(count, int64_t{queue.threads} * 8));
-    parallel_for(queue.threads, ceil_div(count, piece), [&](int64_t task, int worker) {
-      const Address to = out + bytes_of(layer().dtype, task * piece * shape_.row_width);
-      fetch_rows(isa_, request, task * piece, std::min(count, (task + 1) * piece), layer().dtype,
-                 to.as<void>(), row_buffers_[worker]);
-    });
-  }
+  Isa isa;
+  CpuTable table;
+  Projection projection;
+};
 
-  void project(const Batch& batch, const RowSource& source, Queue queue) override {
-    reserve(batch.tokens, batch.sequences, queue);
+/// One call, with its arrays.
+class Run {
+ public:
+  Run(const CpuMixer& mixer, const MixerCall& call, Scratch& scratch)
+      : mixer_(mixer),
+        shape_(mixer.constants().shape),
+        dtype_(mixer.constants().dtype),
+        history_(call.batch.state && shape_.conv_history() > 0 ? call.batch.state.layout.length
+                                                               : shape_.conv_history()),
+        row_ids_(scratch, call.threads, kFetchTokens * shape_.heads()),
+        rows_(scratch, call.threads, bytes_of(dtype_, kFetchTokens * shape_.embed_width())),
+        projector_(mixer.isa, mixer.constants(), mixer.projection,
+                   std::min(call.batch.tokens, kRangeTokens), call.threads, scratch),
+        term_(mixer.isa, mixer.constants(),
+              call.prefetched ? call.batch.tokens
+                              : std::min(call.batch.tokens, kRangeTokens + history_),
+              std::min(call.batch.tokens, kRangeTokens), scratch),
+        keys_(scratch.host_array<float>(call.prefetched ? call.batch.tokens * shape_.channels()
+                                                        : 0)) {}
+
+  void project(const Batch& batch, const RowSource& source, Queue queue) {
     for_each_range(batch.tokens, [&](TokenRange range) {
       project_range(batch, source, range, queue,
                     [&](const ProjectedBlock& key) { keep_key(key, range.begin); });
     });
   }
 
-  void finish(const Batch& batch, const Activations& activations, Queue queue) override {
+  void finish(const Batch& batch, const Activations& activations, Queue queue) const {
     for_each_range(batch.tokens, [&](TokenRange range) {
-      finish_range(batch, range, keys_.address().as<float>(), activations, queue.threads);
+      finish_range(batch, range, keys_, activations, queue.threads);
     });
   }
 
   void forward(const Batch& batch, const RowSource& source, const Activations& activations,
-               Queue queue) override {
-    const int64_t history = batch.state && shape_.conv_history() > 0 ? batch.state.layout.length
-                                                                     : shape_.conv_history();
-    reserve_ranges(batch.tokens, std::min(batch.tokens, kRangeTokens + history), queue.threads);
+               Queue queue) {
     for_each_range(batch.tokens, [&](TokenRange range) {
-      term_.slide({std::max<int64_t>(0, range.begin - history), range.begin});
+      term_.slide({std::max<int64_t>(0, range.begin - history_), range.begin});
       project_range(batch, source, range, queue, [&](const ProjectedBlock& key) {
         term_.take_key(key, range.begin, activations);
       });
@@ -81,30 +92,20 @@ class CpuPass final : public HostPass {
   }
 
  private:
-  void reserve_ranges(int64_t tokens, int64_t window_tokens, int threads) {
-    const int64_t range_tokens = std::min(tokens, kRangeTokens);
-    row_ids_.reserve(threads, kFetchTokens * shape_.heads());
-    rows_.reserve(threads, bytes_of(layer().dtype, kFetchTokens * shape_.embed_width()));
-    row_buffers_.reserve(threads, shape_.row_width);
-    projector_.reserve(range_tokens, threads);
-    term_.reserve(window_tokens, range_tokens);
-  }
-
   /// Gives [tokens.size(), embed_width] in the layer's dtype.
-  const void* rows_of(const Batch& batch, const RowSource& source, TokenRange tokens, int worker) {
-    if (source.rows) {
-      return (source.rows + bytes_of(layer().dtype, tokens.begin * shape_.embed_width()))
-          .as<void>();
+  const void* rows_of(const Batch& batch, RowSource source, TokenRange tokens, int worker) {
+    if (source.kind == RowSource::Kind::kDense) {
+      return (source.dense + bytes_of(dtype_, tokens.begin * shape_.embed_width())).as<void>();
     }
-    RowRequest request = source.request;
     int64_t first = tokens.begin * shape_.heads();
-    if (!request.ids && !request.gathered) {
-      hash_tokens(batch, tokens.begin, tokens.end, row_ids_[worker]);
-      request.ids = {{row_ids_[worker]}, sizeof(int64_t)};
+    if (source.kind == RowSource::Kind::kHashed) {
+      mixer_.hash().hash_tokens(batch, tokens.begin, tokens.end, row_ids_[worker]);
+      source.kind = RowSource::Kind::kById;
+      source.ids = {{row_ids_[worker]}, sizeof(int64_t)};
       first = 0;
     }
-    fetch_rows(isa_, request, first, first + tokens.size() * shape_.heads(), layer().dtype,
-               rows_[worker], row_buffers_[worker]);
+    mixer_.table.dequantize(source, first, first + tokens.size() * shape_.heads(), dtype_,
+                            rows_[worker]);
     return rows_[worker];
   }
 
@@ -129,7 +130,7 @@ class CpuPass final : public HostPass {
   }
 
   void keep_key(const ProjectedBlock& key, int64_t range_begin) {
-    float* to = keys_.address().as<float>() + (range_begin + key.first_token) * shape_.channels() +
+    float* to = keys_ + (range_begin + key.first_token) * shape_.channels() +
                 int64_t{key.part} * shape_.width + key.first;
     for (int64_t t = 0; t < key.tokens; ++t) {
       std::copy_n(key.sums + t * kSumsStride, key.count, to + t * shape_.channels());
@@ -140,7 +141,8 @@ class CpuPass final : public HostPass {
   void commit_sequences(const Batch& batch, int64_t begin, int64_t end, TokenRange range) const {
     for (int64_t b = begin; batch.state && b < end; ++b) {
       const Sequence sequence = sequence_at(batch, b);
-      if (sequence.live) commit(batch, sequence, term_.conv_inputs(), range.begin, range.end);
+      if (sequence.live)
+        mixer_.commit(batch, sequence, term_.conv_inputs(), range.begin, range.end);
     }
   }
 
@@ -181,35 +183,41 @@ class CpuPass final : public HostPass {
     });
   }
 
-  Isa isa_;
+  const CpuMixer& mixer_;
   const LayerShape& shape_;
-  WorkerScratch<int64_t> row_ids_;    // [kFetchTokens, heads]
-  WorkerScratch<uint8_t> rows_;       // [kFetchTokens, embed_width] in the layer's dtype
-  WorkerScratch<float> row_buffers_;  // [row_width]
+  DType dtype_;
+  int64_t history_;                 // tokens before a range that its tail reads
+  WorkerScratch<int64_t> row_ids_;  // [kFetchTokens, heads]
+  WorkerScratch<uint8_t> rows_;     // [kFetchTokens, embed_width] in the layer's dtype
   Projector projector_;
   MemoryTerm term_;
-  Scratch keys_;  // [tokens, streams, width] float32, from project() to finish()
+  float* keys_;  // [tokens, streams, width], from project() to finish()
 };
 
-class CpuLayer final : public DeviceLayer {
- public:
-  CpuLayer(Isa isa, const MixerSetup& setup)
-      : isa_(isa), layer_(setup.constants), projection_(isa, setup, choose_weights(setup)) {}
+void CpuMixer::plan(const MixerCall& call, Scratch& scratch) const {
+  const Run run(*this, call, scratch);
+}
 
-  std::unique_ptr<Pass> new_pass() override {
-    return std::make_unique<CpuPass>(isa_, layer_, projection_);
-  }
+void CpuMixer::project(const MixerCall& call, const RowSource& source, Queue queue) const {
+  Scratch scratch = call.scratch;
+  Run(*this, call, scratch).project(call.batch, source, queue);
+}
 
- private:
-  Isa isa_;
-  const LayerConstants& layer_;
-  Projection projection_;
-};
+void CpuMixer::finish(const MixerCall& call, const Activations& activations, Queue queue) const {
+  Scratch scratch = call.scratch;
+  Run(*this, call, scratch).finish(call.batch, activations, queue);
+}
+
+void CpuMixer::forward(const MixerCall& call, const RowSource& source,
+                       const Activations& activations, Queue queue) const {
+  Scratch scratch = call.scratch;
+  Run(*this, call, scratch).forward(call.batch, source, activations, queue);
+}
 
 }  // namespace
 
-std::unique_ptr<DeviceLayer> new_layer(Isa isa, const MixerSetup& setup) {
-  return std::make_unique<CpuLayer>(isa, setup);
+std::unique_ptr<MixerKernels> new_mixer(Isa isa, const MixerSetup& setup) {
+  return std::make_unique<CpuMixer>(isa, setup);
 }
 
 }  // namespace engram::cpu

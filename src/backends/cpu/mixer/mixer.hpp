@@ -1,10 +1,10 @@
 #pragma once
 
 #include "backends/cpu/simd/isa.hpp"
-#include "backends/interface/backend.hpp"
+#include "mixer/kernels.hpp"
 
 namespace engram::cpu {
 
-std::unique_ptr<DeviceLayer> new_layer(Isa isa, const MixerSetup& setup);
+std::unique_ptr<MixerKernels> new_mixer(Isa isa, const MixerSetup& setup);
 
 }  // namespace engram::cpu

@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "backends/cpu/simd/prefetch.hpp"
 #include "base/threads.hpp"
 
 namespace engram::cpu {
@@ -33,25 +34,25 @@ Projection::Projection(Isa isa, const MixerSetup& setup, WeightChoice choice)
       weights(isa, setup, choice),
       bias(setup.description.bias) {}
 
-Projector::Projector(Isa isa, const LayerConstants& layer, const Projection& projection)
+Projector::Projector(Isa isa, const MixerConstants& layer, const Projection& projection,
+                     int64_t tokens, int threads, Scratch& scratch)
     : layer_(layer),
       projection_(projection),
       kernel_(projection.kernel),
-      to_input_(converter(isa, layer.dtype, kernel_.input_type)) {}
-
-void Projector::reserve(int64_t tokens, int threads) {
-  const int64_t padded = round_up(tokens, kernel_.group_tokens);
-  inputs_.reserve_host(bytes_of(kernel_.input_type, padded * projection_.weights.steps() * kStep));
-  sums_.reserve(threads, std::min(padded, longest_run()) * kSumsStride);
-  buffers_.reserve(threads, kPieceBufferBytes);
-  shared_sums_.reserve(threads - 1, std::min(padded, longest_run()) * kSumsStride);
-  panels_done_.reserve(threads - 1);
-}
+      to_input_(converter(isa, layer.dtype, kernel_.input_type)),
+      sums_size_(std::min(round_up(tokens, kernel_.group_tokens), longest_run()) * kSumsStride),
+      inputs_(scratch.host_array<uint8_t>(
+          bytes_of(kernel_.input_type,
+                   round_up(tokens, kernel_.group_tokens) * projection.weights.steps() * kStep))),
+      sums_(scratch, threads, sums_size_),
+      buffers_(scratch, threads, kPieceBufferBytes),
+      shared_sums_(scratch, threads - 1, sums_size_),
+      panels_done_(scratch.host_array<int>(threads - 1)) {}
 
 uint8_t* Projector::input_at(int64_t token, int64_t step) const {
   const int64_t group = kernel_.group_tokens;
   const int64_t line = (token / group * projection_.weights.steps() + step) * group + token % group;
-  return inputs_.address().as<uint8_t>() + bytes_of(kernel_.input_type, line * kStep);
+  return inputs_ + bytes_of(kernel_.input_type, line * kStep);
 }
 
 // Every thread has read these lines in the last call or range. Stores would take them back one
@@ -151,7 +152,7 @@ void Projector::run(int64_t tokens, int threads, FunctionRef<void(const Projecte
   const int64_t count = ceil_div(tokens, run_tokens) * blocks();
   const int64_t shared = std::min<int64_t>(count, threads - 1);
   const int64_t whole = count - shared;
-  panels_done_.assign(shared, 0);
+  std::fill_n(panels_done_, shared, 0);
   parallel_for(threads, whole + shared * kBlockPanels, [&](int64_t task, int worker) {
     if (task < whole) {
       const ProjectedBlock block = block_at(task, sums_[worker]);

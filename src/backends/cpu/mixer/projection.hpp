@@ -30,14 +30,14 @@ struct Projection {
 /// Runs a projection, with the scratch of one call.
 class Projector {
  public:
-  Projector(Isa isa, const LayerConstants& layer, const Projection& projection);
+  /// For up to `tokens` at a time.
+  Projector(Isa isa, const MixerConstants& layer, const Projection& projection, int64_t tokens,
+            int threads, Scratch& scratch);
 
   /// Of the keys and the value of one token.
   int64_t blocks() const {
     return (layer_.shape.streams + 1) * ceil_div(layer_.shape.width, kBlock);
   }
-
-  void reserve(int64_t tokens, int threads);
 
   /// rows: [count, embed_width] in the layer's dtype. Different tokens may be set at once.
   void set_inputs(int64_t first_token, int64_t count, const void* rows);
@@ -52,15 +52,16 @@ class Projector {
   void multiply(const ProjectedBlock& block, int64_t first_panel, int64_t panels, int worker) const;
   bool add_panel(const ProjectedBlock& block, int shared, int64_t panel, int worker);
 
-  const LayerConstants& layer_;
+  const MixerConstants& layer_;
   const Projection& projection_;
   const ProductKernel& kernel_;
   Convert to_input_;
-  Scratch inputs_;
+  int64_t sums_size_;
+  uint8_t* inputs_;
   WorkerScratch<float> sums_;
   WorkerScratch<uint8_t> buffers_;
   WorkerScratch<float> shared_sums_;  // for each block that threads share
-  std::vector<int> panels_done_;      // likewise
+  int* panels_done_;                  // likewise
 };
 
 }  // namespace engram::cpu

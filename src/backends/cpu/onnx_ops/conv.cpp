@@ -2,7 +2,9 @@
 // them apart. Where the channels come first, all positions past the history run along time instead.
 // Both ways do the same arithmetic, so chunked and whole runs agree bit for bit.
 #include "backends/cpu/onnx_ops/operators.hpp"
+#include "backends/cpu/simd/prefetch.hpp"
 #include "backends/cpu/simd/targets.hpp"
+#include "backends/cpu/worker_scratch.hpp"
 #include "base/threads.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -165,15 +167,15 @@ HWY_FLATTEN void convolve_along_time(const ConvOp op, int64_t channel, int64_t a
 }
 
 template <class T>
-void conv_of(const ConvOp& op, WorkerScratch<uint8_t>& scratch, int threads) {
+void conv_of(const ConvOp& op, Scratch& scratch, int threads) {
   const int64_t tokens = op.spans.tokens;
   const int64_t slabs = ceil_div(op.channels, kSlabChannels);
   const int64_t grain = kGrainElements / std::min(op.channels, kSlabChannels);
   const int64_t piece = std::max(grain, ceil_div(tokens, int64_t{threads} * 4));
-  scratch.reserve(threads, Slab<T>::scratch_bytes(op));
+  const WorkerScratch<uint8_t> buffers(scratch, threads, Slab<T>::scratch_bytes(op));
   parallel_for(threads, ceil_div(tokens, piece) * slabs, [&](int64_t task, int worker) {
     const int64_t begin = task / slabs * piece;
-    Slab<T>(op, task % slabs).convolve(begin, std::min(tokens, begin + piece), scratch[worker]);
+    Slab<T>(op, task % slabs).convolve(begin, std::min(tokens, begin + piece), buffers[worker]);
   });
 
   const Span any = op.spans.at(0);
@@ -193,7 +195,7 @@ void conv_of(const ConvOp& op, WorkerScratch<uint8_t>& scratch, int threads) {
   });
 }
 
-void conv(const ConvOp& op, WorkerScratch<uint8_t>& scratch, int threads) {
+void conv(const ConvOp& op, Scratch& scratch, int threads) {
   with_activation(op.dtype, []<class T>(T) { return &conv_of<T>; })(op, scratch, threads);
 }
 
@@ -202,7 +204,7 @@ void conv(const ConvOp& op, WorkerScratch<uint8_t>& scratch, int threads) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-void engram::cpu::CpuOperators::conv(const ConvOp& op, Queue queue) {
-  ENGRAM_FOR_ISA(isa_, conv)(op, slabs_, queue.threads);
+void engram::cpu::CpuOperators::conv(const ConvOp& op, const OperatorRun& run) const {
+  ENGRAM_FOR_ISA(isa_, conv)(op, run.scratch, run.queue.threads);
 }
 #endif

@@ -3,6 +3,7 @@
 #include <hwy/cache_control.h>
 
 #include "backends/cpu/onnx_ops/operators.hpp"
+#include "backends/cpu/simd/prefetch.hpp"
 #include "backends/cpu/simd/targets.hpp"
 #include "base/threads.hpp"
 
@@ -134,7 +135,7 @@ void gate(const GateOp& op, int threads) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-void engram::cpu::CpuOperators::gate(const GateOp& op, Queue queue) {
-  ENGRAM_FOR_ISA(isa_, gate)(op, queue.threads);
+void engram::cpu::CpuOperators::gate(const GateOp& op, const OperatorRun& run) const {
+  ENGRAM_FOR_ISA(isa_, gate)(op, run.queue.threads);
 }
 #endif

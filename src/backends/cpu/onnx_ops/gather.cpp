@@ -3,6 +3,7 @@
 #include <array>
 
 #include "backends/cpu/onnx_ops/operators.hpp"
+#include "backends/cpu/simd/prefetch.hpp"
 #include "backends/cpu/simd/targets.hpp"
 #include "base/threads.hpp"
 
@@ -161,7 +162,7 @@ void gather(const GatherOp& op, int threads) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-void engram::cpu::CpuOperators::gather(const GatherOp& op, Queue queue) {
-  ENGRAM_FOR_ISA(isa_, gather)(op, queue.threads);
+void engram::cpu::CpuOperators::gather(const GatherOp& op, const OperatorRun& run) const {
+  ENGRAM_FOR_ISA(isa_, gather)(op, run.queue.threads);
 }
 #endif

@@ -153,7 +153,7 @@ HWY_FLATTEN void hash_run(const HashOp& op, const Heads* heads, int64_t begin, i
 
 void hash(const HashOp& op, Scratch& scratch, int threads) {
   const int64_t vectors = op.history() * ceil_div(op.heads_per_order, kHeadLanes);
-  auto* heads = scratch.reserve_host(vectors * int64_t{sizeof(Heads)}).as<Heads>();
+  auto* heads = scratch.host_array<Heads>(vectors);
   for (int32_t v = 0, first = 0; v < vectors; first += heads[v++].count) {
     heads[v] = heads_from(op, first,
                           std::min(kHeadLanes, op.heads_per_order - first % op.heads_per_order));
@@ -173,7 +173,7 @@ void hash(const HashOp& op, Scratch& scratch, int threads) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-void engram::cpu::CpuOperators::hash(const HashOp& op, Queue queue) {
-  ENGRAM_FOR_ISA(isa_, hash)(op, head_constants_, queue.threads);
+void engram::cpu::CpuOperators::hash(const HashOp& op, const OperatorRun& run) const {
+  ENGRAM_FOR_ISA(isa_, hash)(op, run.scratch, run.queue.threads);
 }
 #endif

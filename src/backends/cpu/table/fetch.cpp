@@ -5,19 +5,24 @@
 
 namespace engram::cpu {
 
-void fetch_rows(Isa isa, const RowRequest& request, int64_t begin, int64_t end, DType dtype,
-                void* out, float* buffer) {
-  const RowView& view = *request.view;
+void CpuTable::dequantize(const RowSource& source, int64_t begin, int64_t end, DType dtype,
+                          void* out) const {
+  // One row in float32, on its way to a 16-bit type. Only an unusually wide one needs the heap.
+  constexpr int32_t kWidestOnStack = 4096;
+  const RowView& view = *source.view;
+  alignas(kCacheLine) std::array<float, kWidestOnStack> on_stack;
+  std::vector<float> on_heap(view.format.width > kWidestOnStack ? view.format.width : 0);
+  float* buffer = on_heap.empty() ? on_stack.data() : on_heap.data();
   const RowFormat& format = view.format;
-  const DecodeRow decode = row_decoder(isa, format.encoding);
-  const Convert narrow = converter(isa, DType::kF32, dtype);
+  const DecodeRow decode = row_decoder(isa_, format.encoding);
+  const Convert narrow = converter(isa_, DType::kF32, dtype);
   const int64_t out_bytes = bytes_of(dtype, format.width);
   std::array<int64_t, kPlanes> bytes{};
   for (int p = 0; p < kPlanes; ++p) bytes[p] = plane_bytes(format, p);
 
   const auto start = [&](int64_t i) -> RowBytes {
-    const int64_t id = request.gathered ? i : request.ids[i];
-    if (!view.holds(id)) return {};
+    const int64_t id = source.find(i);
+    if (id < 0) return {};
     const RowBytes row = view.row(id);
     for (int p = 0; p < kPlanes && bytes[p] > 0; ++p) prefetch_row(row.plane[p], bytes[p]);
     return row;

@@ -1,13 +1,19 @@
 #pragma once
 
 #include "backends/cpu/simd/isa.hpp"
-#include "formats/rows.hpp"
+#include "backends/host/table.hpp"
 
 namespace engram::cpu {
 
-/// Dequantizes rows `begin` to `end` of a request that has ids or is gathered, into `out`:
-/// [end - begin, width] of `dtype`. `buffer` has room for one row.
-void fetch_rows(Isa isa, const RowRequest& request, int64_t begin, int64_t end, DType dtype,
-                void* out, float* buffer);
+class CpuTable final : public HostTableKernels {
+ public:
+  explicit CpuTable(Isa isa) : isa_(isa) {}
+
+  void dequantize(const RowSource& source, int64_t begin, int64_t end, DType dtype,
+                  void* out) const override;
+
+ private:
+  Isa isa_;
+};
 
 }  // namespace engram::cpu

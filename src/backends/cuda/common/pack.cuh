@@ -80,6 +80,16 @@ struct Pack {
     return {__ldcg(static_cast<const Bits*>(from))};
   }
 
+  /// These bits are NaN in every type.
+  static __device__ Pack nan() {
+    constexpr uint32_t kBits = 0x7FFF7FFF;
+    if constexpr (kWide) {
+      return {{kBits, kBits, kBits, kBits}};
+    } else {
+      return {static_cast<Bits>(kBits)};
+    }
+  }
+
   __device__ void write(void* to) const { *static_cast<Bits*>(to) = bits; }
 
   __device__ Floats<kSize> floats() const {

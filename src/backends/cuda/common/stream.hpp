@@ -12,7 +12,7 @@ struct Stream {
   cudaStream_t handle = nullptr;
   int multiprocessors = 0;
   int shared_bytes = 0;   // the most that one block may ask for
-  bool overlaps = false;  // a kernel may start while the one before it ends; see launch.cuh
+  bool overlaps = false;  // a kernel may start while the one before it ends; see ptx/pdl.cuh
 };
 
 /// Throws unless the status is success. `doing` completes "CUDA failed while".

@@ -1,55 +1,35 @@
 #include "backends/cuda/gemm/cublaslt.hpp"
 
 #include <cublasLt.h>
-#include <dlfcn.h>
 
 #include "base/error.hpp"
+#include "base/shared_library.hpp"
 
 namespace engram::cuda {
 namespace {
 
 constexpr size_t kMostPlans = 4096;
 
-std::string own_folder() {
-  Dl_info info{};
-  dladdr(reinterpret_cast<void*>(&own_folder), &info);
-  const std::string path = info.dli_fname != nullptr ? info.dli_fname : "";
-  return path.substr(0, path.rfind('/') + 1);
-}
-
 /// A process holds one library of a name, and PyTorch needs its own. So one that is loaded comes
 /// first, and NVIDIA's wheel beside this package, which a later import would load, comes next.
-void* open_library() {
+SharedLibrary open_library() {
   const std::string name = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
-  for (const char* loaded : {name.c_str(), "libcublasLt.so.12"}) {
-    if (void* library = dlopen(loaded, RTLD_LAZY | RTLD_NOLOAD)) return library;
-  }
-  const std::string wheels = own_folder() + "../nvidia/";
-  for (const std::string& path :
-       {fmt::format("{}cu{}/lib/{}", wheels, CUBLAS_VER_MAJOR, name), wheels + "cublas/lib/" + name,
-        name, "/usr/local/cuda/lib64/" + name}) {
-    if (void* library = dlopen(path.c_str(), RTLD_LAZY)) return library;
-  }
-  fail(ENGRAM_ERROR_DEVICE,
-       "device: a layer on CUDA needs {}, which was not found; install the CUDA toolkit, or "
-       "`pip install nvidia-cublas`",
-       name);
+  return {{.loaded_sonames = {name, "libcublasLt.so.12"},
+           .in_wheels = {fmt::format("nvidia/cu{}/lib/{}", CUBLAS_VER_MAJOR, name),
+                         "nvidia/cublas/lib/" + name},
+           .paths = {name, "/usr/local/cuda/lib64/" + name}},
+          "device: a layer on CUDA needs " + name,
+          "install the CUDA toolkit, or `pip install nvidia-cublas`"};
 }
 
 struct Library {
-  void* library = open_library();
-
-  void* find(const char* name) const {
-    if (void* function = dlsym(library, name)) return function;
-    fail(ENGRAM_ERROR_DEVICE, "device: the cuBLASLt that was found has no {}", name);
-  }
+  SharedLibrary library = open_library();
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name that is declared
 #define ENGRAM_FIND(name) \
-  decltype(&cublasLt##name) name = reinterpret_cast<decltype(name)>(find("cublasLt" #name))
+  decltype(&cublasLt##name) name = library.function<decltype(name)>("cublasLt" #name)
   // NOLINTEND(bugprone-macro-parentheses)
   ENGRAM_FIND(Create);
-  ENGRAM_FIND(Destroy);
   ENGRAM_FIND(GetStatusString);
   ENGRAM_FIND(Matmul);
   ENGRAM_FIND(MatmulAlgoGetHeuristic);
@@ -117,20 +97,21 @@ struct MatmulPlans::Plan {
   }
 
   void choose(cublasLtHandle_t handle) {
-    cublasLtMatmulPreferenceOpaque_t wishes;
-    expect_success(lt().MatmulPreferenceInit_internal(&wishes, sizeof(wishes)), kPlanning);
-    const auto wish = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-      expect_success(lt().MatmulPreferenceSetAttribute(&wishes, attribute, &value, sizeof(value)),
-                     kPlanning);
+    cublasLtMatmulPreferenceOpaque_t preference;
+    expect_success(lt().MatmulPreferenceInit_internal(&preference, sizeof(preference)), kPlanning);
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      expect_success(
+          lt().MatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)),
+          kPlanning);
     };
-    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kMatmulScratchBytes});
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kMatmulScratchBytes});
     // Partial sums must not be rounded to the result's type.
-    wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
     expect_success(lt().MatmulAlgoGetHeuristic(handle, &product, &weights, &rows, &out, &out,
-                                               &wishes, 1, &best, &found),
+                                               &preference, 1, &best, &found),
                    kPlanning);
     if (found == 0) expect_success(CUBLAS_STATUS_NOT_SUPPORTED, kPlanning);
     algorithm = best.algo;
@@ -143,28 +124,37 @@ struct MatmulPlans::Plan {
   cublasLtMatmulAlgo_t algorithm{};
 };
 
+// A handle is never destroyed: that waits for the whole device, which would end any capture.
 MatmulHandle open_matmul(const Device& device) {
+  static std::mutex mutex;
+  static auto* const handles = new std::map<const Device*, MatmulHandle>;
   const Device::Scope scope(device);
-  cublasLtHandle_t handle = nullptr;
-  expect_success(lt().Create(&handle), "starting");
-  return device.own(handle, lt().Destroy);
+  const std::lock_guard lock(mutex);
+  MatmulHandle& handle = (*handles)[&device];
+  if (handle == nullptr) expect_success(lt().Create(&handle), "starting");
+  return handle;
 }
 
-void MatmulPlans::run(const MatmulHandle& handle, const MatmulShape& shape,
-                      const MatmulArrays& arrays, const Stream& stream) {
+std::shared_ptr<MatmulPlans::Plan> MatmulPlans::plan_for(MatmulHandle handle,
+                                                         const MatmulShape& shape,
+                                                         const void* bias) {
+  const std::lock_guard lock(mutex_);
+  const Key key{shape, bias};
+  if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+  if (plans_.size() == kMostPlans) plans_.clear();
+  return plans_[key] = std::make_shared<Plan>(handle, shape, bias);
+}
+
+void MatmulPlans::run(MatmulHandle handle, const MatmulShape& shape, const MatmulArrays& arrays,
+                      const Stream& stream) {
   const Device::OutsideCapture outside;  // a kernel's first use loads it
-  auto found = plans_.find(shape);
-  if (found == plans_.end()) {
-    if (plans_.size() == kMostPlans) plans_.clear();
-    found = plans_.emplace(shape, std::make_shared<Plan>(handle.get(), shape, arrays.bias)).first;
-  }
-  Plan& plan = *found->second;
-  if (shape.has_bias) plan.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, arrays.bias);
+  const std::shared_ptr<Plan> kept = plan_for(handle, shape, arrays.bias);
+  Plan& plan = *kept;
   const float zero = 0;
   expect_success(
-      lt().Matmul(handle.get(), &plan.product, &arrays.scale, arrays.weights, &plan.weights,
-                  arrays.rows, &plan.rows, &zero, arrays.out, &plan.out, arrays.out, &plan.out,
-                  &plan.algorithm, arrays.scratch, kMatmulScratchBytes, stream.handle),
+      lt().Matmul(handle, &plan.product, &arrays.scale, arrays.weights, &plan.weights, arrays.rows,
+                  &plan.rows, &zero, arrays.out, &plan.out, arrays.out, &plan.out, &plan.algorithm,
+                  arrays.scratch, kMatmulScratchBytes, stream.handle),
       "projecting");
 }
 

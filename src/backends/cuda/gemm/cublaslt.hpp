@@ -3,8 +3,10 @@
 
 #include <compare>
 #include <map>
+#include <mutex>
 
 #include "backends/cuda/device.hpp"
+#include "mixer/kernels.hpp"
 
 struct cublasLtContext;
 
@@ -37,22 +39,28 @@ struct MatmulArrays {
 constexpr int64_t kMatmulScratchBytes = 4 << 20;
 
 /// Any thread may use it.
-using MatmulHandle = std::shared_ptr<cublasLtContext>;
+using MatmulHandle = cublasLtContext*;
 
 /// Throws, and says what to install, if the library is nowhere.
 MatmulHandle open_matmul(const Device& device);
 
-/// Choosing a kernel takes longer than a small product, so the choices are kept. For one thread.
+/// Choosing a kernel takes longer than a small product, so the choices are kept. Any thread
+/// may use it.
 class MatmulPlans {
  public:
   /// With the handle's device current.
-  void run(const MatmulHandle& handle, const MatmulShape& shape, const MatmulArrays& arrays,
+  void run(MatmulHandle handle, const MatmulShape& shape, const MatmulArrays& arrays,
            const Stream& stream);
 
  private:
   struct Plan;
 
-  std::map<MatmulShape, std::shared_ptr<Plan>> plans_;
+  using Key = std::pair<MatmulShape, const void*>;  // with the bias, so that a plan never changes
+
+  std::shared_ptr<Plan> plan_for(MatmulHandle handle, const MatmulShape& shape, const void* bias);
+
+  std::mutex mutex_;
+  std::map<Key, std::shared_ptr<Plan>> plans_;
 };
 
 }  // namespace engram::cuda

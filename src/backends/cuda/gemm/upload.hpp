@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/device.hpp"
+#include "mixer/kernels.hpp"
 
 namespace engram::cuda {
 

@@ -1,28 +1,30 @@
-// The checks of a batch's contents. They run in the first blocks of the fetch, beside its reads.
-// A block finds all that is wrong with its own sequences, so no verdict needs clearing first.
+// The checks of a batch's contents. In a layer's call they run in the first blocks of the fetch,
+// beside its reads. A block finds all that is wrong with its own sequences, so no verdict needs
+// clearing first.
 #pragma once
 
+#include "backends/cuda/hash/kernels.hpp"
 #include "backends/cuda/hash/slot_claims.cuh"
 #include "backends/cuda/hash/touch_batch.cuh"
-#include "backends/cuda/mixer/kernels.hpp"
 
 namespace engram::cuda {
 
 /// With no sequences there is still an offset to check.
 inline int check_blocks_for(const Batch& batch) {
-  return batch.tokens == 0 ? 0 : std::max<int>(1, ceil_div(batch.sequences, kCheckThreads));
+  return std::max<int>(1, ceil_div(batch.sequences, kCheckThreads));
 }
 
 __device__ __forceinline__ bool whole_call_fails(const CheckArgs& args) {
   const Batch& batch = args.batch;
-  bool fails = args.failed != nullptr && *args.failed != 0;
-  for (int64_t i = threadIdx.x; batch.offsets && i <= batch.sequences; i += kCheckThreads) {
-    fails |= report(args.fault, check_offset(batch, i));
+  bool fails = false;
+  for (int64_t i = threadIdx.x; batch.cu_seqlens && i <= batch.sequences; i += kCheckThreads) {
+    fails |= report(args.faults, check_offset(batch, i));
   }
   return __syncthreads_or(fails);
 }
 
-/// The block shares its sequences' tokens, since one sequence may hold nearly all of them.
+/// A token outside the vocabulary, or one of whose rows could not be read. The block shares its
+/// sequences' tokens, since one sequence may hold nearly all of them.
 __device__ __forceinline__ bool has_bad_token(const CheckArgs& args, int64_t first_sequence) {
   __shared__ int bad[kCheckThreads];
   const Batch& batch = args.batch;
@@ -39,16 +41,22 @@ __device__ __forceinline__ bool has_bad_token(const CheckArgs& args, int64_t fir
       suspect |= static_cast<uint64_t>(ids[t]) >= static_cast<uint64_t>(args.hash.vocab_size);
     }
   };
-  if (batch.ids.element_bytes == 8) {
-    scan(batch.ids.data.as<const int64_t>());
+  if (batch.input_ids.element_bytes == 8) {
+    scan(batch.input_ids.data.as<const int64_t>());
   } else {
-    scan(batch.ids.data.as<const int32_t>());
+    scan(batch.input_ids.data.as<const int32_t>());
   }
   for (int64_t t = begin; suspect && t < end; t += kCheckThreads) {
     const Fault fault = check_token(batch, args.hash, t);
     if (!fault) continue;
     const Sequence s = sequence_span(batch, sequence_index_of(batch, t));
-    if (s.live && report(args.fault, fault)) atomicOr(&bad[s.index - first_sequence], 1);
+    if (s.live && report(args.faults, fault)) atomicOr(&bad[s.index - first_sequence], 1);
+  }
+  const int64_t heads = (args.hash.order - 1) * args.hash.heads_per_order;
+  for (int64_t t = begin; args.failed != nullptr && t < end; t += kCheckThreads) {
+    uint8_t failed = 0;
+    for (int64_t j = 0; j < heads; ++j) failed |= args.failed[t * heads + j];
+    if (failed != 0) atomicOr(&bad[sequence_index_of(batch, t) - first_sequence], 1);
   }
   __syncthreads();
   return bad[threadIdx.x] != 0;
@@ -67,7 +75,7 @@ __device__ __forceinline__ bool shares_a_slot(const CheckArgs& args, const Seque
 #pragma unroll
   for (const int32_t slot : written) {
     const auto [first, last] = claims.namers_of(slot);
-    if (first != last) shares = report(args.fault, repeated_slot(batch, first, last));
+    if (first != last) shares = report(args.faults, repeated_slot(batch, first, last));
   }
   return shares;
 }
@@ -78,16 +86,25 @@ __device__ __forceinline__ void check_sequences(const CheckArgs& args, int block
   Touches touches;
   touches.add_entries(batch, first + threadIdx.x);
   touches.settle();
-  const Sequence span = sequence_span(batch, first + threadIdx.x);
+  Sequence span = sequence_span(batch, first + threadIdx.x);
+  Touches slot;  // on its way during all the other checks
+  slot.add_slot(batch, span);
   bool fails = whole_call_fails(args);
+  if (block == 0 && threadIdx.x == 0) {
+    args.sequences[batch.sequences].verdict = fails ? Verdict::kFails : Verdict::kPasses;
+  }
   touches.add_entries(batch, first + threadIdx.x);  // as in the fetch, L1 may be empty again
   touches.settle();
   if (!fails && batch.sequences > 0) {
-    fails |= report(args.fault, check_sequence(batch, args.hash, span));
+    fails |= report(args.faults, check_sequence(batch, args.hash, span));
     fails |= has_bad_token(args, first);
     fails |= shares_a_slot(args, span);
+    slot.settle();
+    fails |= report(args.faults, read_header(batch, span));
   }
-  if (span.index < batch.sequences) args.sequences[span.index].sound = span.live && !fails;
+  if (span.index >= batch.sequences) return;
+  const Verdict unless_failed = span.live ? Verdict::kRuns : Verdict::kPasses;
+  args.sequences[span.index].verdict = fails ? Verdict::kFails : unless_failed;
 }
 
 }  // namespace engram::cuda

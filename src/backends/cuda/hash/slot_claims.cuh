@@ -1,21 +1,9 @@
-// Recording a fault, and finding slots that a call names twice.
+// Finding slots that a call names twice.
 #pragma once
 
 #include "backends/cuda/common/launch.cuh"
-#include "batch/fault.hpp"
 
 namespace engram::cuda {
-
-/// Keeps the fault if it is the first since the last check. Returns whether it is one.
-__device__ __forceinline__ bool report(Fault* first, const Fault& fault) {
-  if (!fault) return false;
-  if (atomicCAS(reinterpret_cast<int*>(&first->kind), 0, static_cast<int>(fault.kind)) == 0) {
-    first->index = fault.index;
-    first->value = fault.value;
-    first->limit = fault.limit;
-  }
-  return true;
-}
 
 /// Threads in a block that checks. Each is responsible for one sequence or entry.
 constexpr int kCheckThreads = 256;

@@ -24,12 +24,13 @@ class Touches {
   /// Entry i of the arrays that lead to a slot, and token i: while decoding they belong together.
   __device__ void add_entries(const Batch& batch, int32_t i) {
     const int32_t b = min(i, int32_t(batch.sequences) - 1);
-    add(batch.ids, min(i, int32_t(batch.tokens) - 1));
+    add(batch.input_ids, min(i, int32_t(batch.tokens) - 1));
     if (b < 0) return;
-    add(batch.offsets, b);
-    add(batch.offsets, b + 1);
+    add(batch.cu_seqlens, b);
+    add(batch.cu_seqlens, b + 1);
     add(batch.slots, b);
     add(batch.has_state, b);
+    add(batch.past_lengths, b);
   }
 
   /// The header and the ring of tokens, which L1 holds in sectors of 32 bytes.

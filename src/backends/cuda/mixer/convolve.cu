@@ -94,7 +94,7 @@ struct Columns {
     if (is_overwritten(layout, position, plan.length)) {
       return row_of(args.saved, plan.token - back + args.history);
     }
-    return entry_of(plan.slot, ring_index(layout, plan.index, back));
+    return entry_of(plan.slot, layout.before(plan.index, back));
   }
 
   /// Each lane finds one tap's source for the warp. Returns the values of the group's newest tap.
@@ -134,8 +134,7 @@ struct Columns {
     const uint64_t at = uint64_t{uint32_t(plan.token)} * args.channels + channel();
     const uint64_t item = uint64_t{uint32_t(plan.token)} * uint32_t(args.streams) + stream;
     P hidden = P::stream(static_cast<const T*>(args.hidden) + at);
-    int32_t runs = 0;
-    if (plan.sequence >= 0) runs = args.runs[plan.sequence];
+    const Verdict verdict = args.verdicts[plan.sequence];
     const Gate gate = args.gates[item];
     Row sum{};
     const P value = add_taps(plan, 0, taps, sum);
@@ -152,12 +151,13 @@ struct Columns {
       const Row values = value.floats();
 #pragma unroll
       for (int i = 0; i < P::kSize; ++i) out[i] += gate.gate * values[i] + quick_silu(sum[i]);
-      (runs != 0 ? P::of(out.at) : hidden).write(static_cast<T*>(args.out) + at);
-      if (args.out_gates != nullptr && column == 0) args.out_gates[item] = runs ? gate.gate : 0;
+      output_for(verdict, P::of(out.at), hidden).write(static_cast<T*>(args.out) + at);
+      if (args.out_gates != nullptr && column == 0)
+        args.out_gates[item] = gate_for(verdict, gate.gate);
     }
 
     const StateView& state = args.batch.state;
-    if (runs == 0 || plan.slot == nullptr || args.history == 0) return;
+    if (verdict != Verdict::kRuns || plan.slot == nullptr || args.history == 0) return;
     if (stream != 0 && column != 0) return;
     if (plan.position + state.layout.length >= plan.length) {
       write_entry(plan.slot, plan.index, gate.scale, value);

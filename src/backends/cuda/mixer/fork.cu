@@ -24,9 +24,9 @@ __device__ void check_entries(const Args& args, int32_t i) {
   const auto [first, last] = claims.namers_of(target);
   args.runs[i] =
       !is_skipped(i) &&
-      !report(args.fault, check_slot(state, FaultKind::kSourceRange, i, args.with[i])) &&
-      !report(args.fault, check_slot(state, FaultKind::kTargetRange, i, args.slots[i])) &&
-      !(first != last && report(args.fault, {FaultKind::kTargetRepeated, last, target, first}));
+      !report(args.faults, check_slot(state, FaultKind::kSourceRange, i, args.with[i])) &&
+      !report(args.faults, check_slot(state, FaultKind::kTargetRange, i, args.slots[i])) &&
+      !(first != last && report(args.faults, {FaultKind::kTargetRepeated, last, target, first}));
 }
 
 __global__ void fork_kernel(const __grid_constant__ Args args) {

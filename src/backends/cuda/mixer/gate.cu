@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kMostThreads, 3) gate_kernel(const __grid_cons
   }
   if (blockIdx.x == 0 && threadIdx.x == 0) *args.left_count = 0;
   const int64_t b = int64_t{blockIdx.x} * (blockDim.x / kWarp) + threadIdx.x / kWarp;
-  if (b < args.batch.sequences) open_slot(args, b);
+  if (b <= args.batch.sequences) open_slot(args, b);
 }
 
 }  // namespace
@@ -83,7 +83,7 @@ void gate(const TailArgs& args, const Stream& stream) {
       clamp(ceil_div(batch.tokens, sequences), 0, batch.state ? args.history : 0);
   with_pack(args.dtype, args.is_wide(), [&]<class P, class T>(P, T) {
     const unsigned threads = threads_for(ceil_div(args.width, P::kSize * kInFlight), kMostThreads);
-    const unsigned slot_blocks = ceil_div(sequences, threads / kWarp);
+    const unsigned slot_blocks = ceil_div(batch.sequences + 1, threads / kWarp);
     const unsigned first_gate = slot_blocks + batch.sequences * savers;
     const int64_t blocks = first_gate + (args.tile > 0 ? 0 : batch.tokens * args.streams);
     if (blocks > INT32_MAX) check(cudaErrorInvalidConfiguration, "launching a block for each gate");

@@ -1,7 +1,7 @@
-// The layer's kernels. A call launches, in order:
+// The mixer's kernels. A call launches, in order:
 //
 //   fetch       checks the batch, plans each token, and hashes, fetches and dequantizes its rows
-//   projection  see projection.hpp
+//   projection  see gemm/projection.hpp
 //   step        while decoding: all the rest
 //
 // For longer sequences, and for shapes that step() does not take, the rest is:
@@ -13,80 +13,58 @@
 // Token counts and positions fit an int32: a call has at most 2^28 tokens.
 #pragma once
 
-#include "backends/cuda/common/stream.hpp"
 #include "backends/cuda/common/warming.hpp"
-#include "batch/fault.hpp"
-#include "formats/row_formats.hpp"
+#include "backends/cuda/hash/kernels.hpp"
+#include "backends/cuda/table/kernels.hpp"
 
 namespace engram::cuda {
-
-/// Three writers fill it in, side by side or one after the other.
-struct alignas(16) SequencePlan {
-  Sequence sequence;  // by the fetch, for a live sequence only
-  uint32_t stamp;     // by stamp_slots, for a prefetch only
-  bool sound;         // by the checks: it is live, and nothing is wrong with it
-};
 
 /// What the tail needs to know of a token, in one load. It is made beside the checks, so it holds
 /// only if its sequence runs. Otherwise it still leads only to memory that may be read.
 struct alignas(16) TokenPlan {
   uint8_t* slot;  // null without a state
   int32_t token;
-  int32_t sequence;  // -1 if the token is known to pass through; the rest is then zero
+  int32_t sequence;  // whose verdict holds for it; unless that is live, the rest is zero
   int32_t position;
   int32_t length;  // of the sequence
   int32_t index;   // in the slot's rings
   bool has_history;
+  bool reads_slot;
   bool in_snapshot;  // among the last tokens before its sequence's snapshot
   bool masked;
 };
 
 using Mark = uint64_t;  // see step/marks.cuh
 
-struct CheckArgs {
-  Batch batch;
-  HashParams hash;
-  const uint32_t* failed;   // optional; see RowRequest
-  SequencePlan* sequences;  // [batch.sequences]
-  Fault* fault;             // the layer's first
-};
-
-/// A RowView's one shard.
-struct TableArgs {
-  RowFormat format;
-  const uint8_t* planes[kPlanes];
-  int64_t strides[kPlanes];
-  int64_t first_row;
-  int64_t rows;
-};
-
 struct FetchArgs {
-  CheckArgs check;    // its batch is empty for a lookup
-  TokenPlan* tokens;  // [batch.tokens], optional
-  Mark* marks;        // [batch.tokens, streams], with the plans
+  CheckArgs check;
+  TokenPlan* tokens;  // [batch.tokens]
+  Mark* marks;        // [batch.tokens, streams]
   int32_t streams;
-  TableArgs table;
-  int64_t count;       // of rows
-  int32_t heads;       // rows for each token
-  IntArray ids;        // as in RowRequest
-  bool gathered;       // likewise
-  int64_t table_rows;  // if not 0, the ids are checked against it
-  void* out;           // [count, width]; null to leave the table unread
-  DType dtype;         // of out; kE4M3 for an FP8 matrix product
+  int32_t heads;  // rows for each token
+  RowArgs rows;   // without ids and not gathered, they are hashed; without `out`, left unread
   L2Prefetch warming;
-  bool
-      max_shared_carveout;  // the projection takes nearly all shared memory, and starts beside this
+  bool max_shared_carveout;  // the GEMM takes nearly all shared memory, and starts beside this
 };
 
 void fetch(const FetchArgs& args, const Stream& stream);
 
-/// Writes only the plans' stamps.
-void stamp_slots(const CheckArgs& check, const Stream& stream);
-
-/// row_ids: [tokens, heads], after a fetch has made the sequences' plans.
-void hash_tokens(const CheckArgs& check, int64_t* row_ids, const Stream& stream);
-
 struct Gate;
+
+#ifdef __CUDACC__
+// What a token's output and its gate become under a verdict.
+
+template <class P>
+__device__ __forceinline__ P output_for(Verdict verdict, const P& result, const P& hidden) {
+  if (verdict == Verdict::kRuns) return result;
+  return verdict == Verdict::kFails ? P::nan() : hidden;
+}
+
+__device__ __forceinline__ float gate_for(Verdict verdict, float gate) {
+  if (verdict == Verdict::kRuns) return gate;
+  return verdict == Verdict::kFails ? NAN : 0.0F;
+}
+#endif
 
 struct TailArgs {
   Batch batch;
@@ -102,17 +80,19 @@ struct TailArgs {
   const float* gate_weight;  // [streams, width]
   const float* tap_weights;  // [taps, streams, width], oldest first
 
-  const SequencePlan* sequences;  // [sequences]
+  const SequencePlan* sequences;  // [sequences + 1]
   const TokenPlan* tokens;        // [tokens]
   const void* projected;          // [tokens, streams + 1, width]: the keys, then the value
   const void* hidden;             // [tokens, streams, width]
   void* out;                      // like hidden, and may be hidden
   float* out_gates;               // [tokens, streams], optional
-  Fault* fault;
+  FaultRecord* faults;
   bool stamped;  // the call was prefetched, so its slots may have been written since
-  bool early;    // the launch before is a projection that awaited the fetch; see launch.cuh
+  // The launch before is a GEMM of ours that has awaited the fetch. So all but its result may be
+  // read before pdl_wait().
+  bool overlaps_gemm;
 
-  int32_t* runs;          // [sequences]: the last word on whether each passes through
+  Verdict* verdicts;      // [sequences + 1]: the last word, after the look for stale slots
   Mark* marks;            // [tokens, streams]
   Gate* gates;            // [tokens, streams]
   uint8_t* saved_values;  // [tokens, width]: history that this call overwrites; see slots.cuh
@@ -141,7 +121,7 @@ struct TailArgs {
 /// TailArgs::tile for a call.
 int32_t sweep_tile(const TailArgs& args, const Stream& stream);
 
-bool can_step(const TailArgs& args);
+bool supports_step(const TailArgs& args);
 
 void step(const TailArgs& args, const Stream& stream);
 void gate(const TailArgs& args, const Stream& stream);
@@ -153,7 +133,7 @@ struct EditArgs {
   int64_t count;
   IntArray slots;  // as in SlotEdit
   IntArray with;
-  Fault* fault;
+  FaultRecord* faults;
   int32_t* runs;    // [count], for a fork
   uint8_t* copies;  // [count, the layout's bytes], for a fork
 };

@@ -9,7 +9,7 @@ __global__ void reset_kernel(const __grid_constant__ EditArgs args) {
   const StateView& state = args.state;
   const int64_t slot = args.slots[blockIdx.x];
   if (threadIdx.x == 0) {
-    report(args.fault, check_slot(state, FaultKind::kSlotRange, blockIdx.x, slot));
+    report(args.faults, check_slot(state, FaultKind::kSlotRange, blockIdx.x, slot));
   }
   if (state.holds(slot)) copy_slot(state.slot(slot), nullptr, state.layout);
 }

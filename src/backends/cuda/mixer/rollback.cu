@@ -16,14 +16,15 @@ __global__ void rollback_kernel(const __grid_constant__ EditArgs args) {
   const int32_t slot = slot_of(i);
   claims.collect(slot, -1, args.count, slot_of);
   if (i >= args.count) return;
-  report(args.fault, check_slot(state, FaultKind::kSlotRange, i, args.slots[i]));
+  report(args.faults, check_slot(state, FaultKind::kSlotRange, i, args.slots[i]));
   if (slot < 0) return;
   if (const auto [first, last] = claims.namers_of(slot); first != last) {
-    report(args.fault, {FaultKind::kSlotRepeated, last, slot, first});
+    report(args.faults, {FaultKind::kSlotRepeated, last, slot, first});
     return;
   }
-  const SlotHeader header = state.layout.header(state.slot(slot));
-  if (report(args.fault, check_rollback(i, args.with[i], header.allowance))) return;
+  if (args.with[i] == 0) return;
+  const SlotHeader header = SlotLayout::header(state.slot(slot));
+  if (report(args.faults, check_rollback(state.layout, header, i, slot, args.with[i]))) return;
   store(state.slot(slot), state.layout.advanced(header, -args.with[i]));
 }
 

@@ -12,12 +12,6 @@
 
 namespace engram::cuda {
 
-/// The entry `back` places before another, for at most a ring's length.
-__device__ __forceinline__ int32_t ring_index(const SlotLayout& layout, int32_t index,
-                                              int32_t back) {
-  return index - back + (index < back ? layout.length : 0);
-}
-
 /// Whether a call of `length` tokens overwrites the entry at a negative position.
 __device__ __forceinline__ bool is_overwritten(const SlotLayout& layout, int32_t position,
                                                int32_t length) {
@@ -56,9 +50,9 @@ __device__ __forceinline__ void copy_slot(uint8_t* to, const uint8_t* from,
 __device__ __forceinline__ void save_history(const TailArgs& args, int64_t b, int first, int step) {
   const SequencePlan plan = args.sequences[b];
   const Sequence& s = plan.sequence;
-  if (!plan.sound || s.history == nullptr) return;
+  if (plan.verdict != Verdict::kRuns || s.history == nullptr) return;
   const SlotLayout& layout = args.batch.state.layout;
-  const auto index_of = [&](int32_t p) { return ring_index(layout, s.header.head, -p); };
+  const auto index_of = [&](int32_t p) { return layout.before(s.header.head, -p); };
   for (int32_t p = first - args.history; p < 0 && p + args.history < s.length(); p += step) {
     // The token that reaches back to p also reads every dilation-th entry after it.
     for (int32_t read = p; read < 0; read += args.dilation) {
@@ -78,43 +72,28 @@ __device__ __forceinline__ void save_history(const TailArgs& args, int64_t b, in
   }
 }
 
-/// Like slot_stamp(), of the slot's bytes alone and without a division.
-__device__ __forceinline__ uint32_t stamp_of(const Batch& batch, const HashParams& hash,
-                                             const uint8_t* slot, uint32_t head) {
-  __builtin_assume(__isGlobal(slot));
-  const auto stored = load<SlotHeader>(slot);
-  uint32_t stamp = (stored.head * 65537 + stored.allowance) * 65599 + head;
-#pragma unroll 1
-  for (int32_t back = batch.past_ids ? 0 : hash.order - 1; back > 0; --back) {
-    stamp =
-        stamp * 0x9E3779B1 + SlotLayout::token(slot, ring_index(batch.state.layout, head, back));
-  }
-  return stamp;
-}
-
-/// Whether a slot with history still holds what it did at the prefetch, and so what the rows were
-/// chosen under. The fetch came in between, so its header is compared too.
+/// Whether a slot still holds what it did when its prefetch began, and so what the rows were chosen
+/// under. The fetch came in between, so the header that it found is part of the stamp.
 __device__ __forceinline__ bool is_unchanged(const TailArgs& args, const uint8_t* slot,
                                              const SequencePlan& plan) {
-  const SlotHeader header = plan.sequence.header;
-  const auto allowance = load<uint32_t>(slot + offsetof(SlotHeader, allowance));
-  return (stamp_of(args.batch, args.hash, slot, header.head) == plan.stamp) &
-         (min(allowance, uint32_t(args.batch.state.layout.max_rollback)) == header.allowance);
+  __builtin_assume(__isGlobal(slot));
+  return slot_stamp(args.batch, args.hash, slot, plan.sequence.header) == plan.stamp;
 }
 
-/// By a warp: whether sequence b runs.
-__device__ __forceinline__ bool judge_sequence(const TailArgs& args, int64_t b,
-                                               const SequencePlan& plan) {
+/// By a warp: the last word on sequence b.
+__device__ __forceinline__ Verdict judge_sequence(const TailArgs& args, int64_t b,
+                                                  const SequencePlan& plan) {
   const Sequence& s = plan.sequence;
-  if (!plan.sound || !args.stamped || s.history == nullptr) return plan.sound;
+  if (plan.verdict != Verdict::kRuns || !args.stamped || !s.reads_slot) return plan.verdict;
   const int lane = threadIdx.x % kWarp;
   Touches touches;
   touches.add_slot(args.batch, s);
-  touches.add(args.batch.ids, max(s.end - 1 - lane, s.begin));
+  touches.add(args.batch.input_ids, max(s.end - 1 - lane, s.begin));
   touches.settle();
-  const bool runs = __all_sync(kWholeWarp, is_unchanged(args, s.history, plan));
-  if (lane == 0 && !runs) report(args.fault, {FaultKind::kStaleSlot, b, s.slot});
-  return runs;
+  if (__all_sync(kWholeWarp, is_unchanged(args, args.batch.state.slot(s.slot), plan)))
+    return Verdict::kRuns;
+  if (lane == 0) report(args.faults, {FaultKind::kStaleSlot, b, s.slot});
+  return Verdict::kFails;
 }
 
 /// A warp gives `target` the header and tokens after `count` tokens of the sequence. A position has
@@ -136,7 +115,7 @@ __device__ __forceinline__ void write_slot(const TailArgs& args, const Sequence&
     const int32_t back = first + lane + 1;
     const int64_t token = back <= known ? token_at(args.batch, args.hash, s, count - back) : 0;
     if (first == 0) entries(target, count, header.head);
-    if (back <= known) SlotLayout::set_token(target, ring_index(layout, header.head, back), token);
+    if (back <= known) SlotLayout::set_token(target, layout.before(header.head, back), token);
   }
   if (lane == 0) store(target, header);
 }
@@ -160,9 +139,10 @@ __device__ __forceinline__ void write_slots(const TailArgs& args, const Sequence
 /// scales.
 __device__ __forceinline__ void open_slot(const TailArgs& args, int64_t b) {
   const SequencePlan plan = args.sequences[b];
-  const bool runs = judge_sequence(args, b, plan);
-  if (threadIdx.x % kWarp == 0) args.runs[b] = runs;
-  if (runs && args.batch.state) write_slots(args, plan.sequence, [](auto...) {});
+  const Verdict verdict = judge_sequence(args, b, plan);
+  if (threadIdx.x % kWarp == 0) args.verdicts[b] = verdict;
+  if (verdict == Verdict::kRuns && args.batch.state)
+    write_slots(args, plan.sequence, [](auto...) {});
 }
 
 }  // namespace engram::cuda

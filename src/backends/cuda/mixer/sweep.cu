@@ -24,18 +24,19 @@ constexpr int kRows = 3;  // of a stage: key, query and value
 // In shorter chains too many tokens are left over, or too few pay for loading the weights.
 constexpr int kShortestChain = 8;
 
-enum Flags : uint8_t { kRuns = 1, kMasked = 2, kWrites = 4 };
+// The low bits of a token's flags are its Verdict.
+enum Flags : uint8_t { kVerdict = 3, kMasked = 4, kWrites = 8 };
 
 __device__ uint8_t classify(const TailArgs& args, int32_t token, bool lists) {
   const TokenPlan plan = args.tokens[token];
-  const bool runs = plan.sequence >= 0 && args.runs[plan.sequence] != 0;
+  const Verdict verdict = args.verdicts[plan.sequence];
   // Without history there is no list, and is_swept holds for every token.
   const bool writes = args.is_swept(plan);
   const bool in_slot =
       plan.in_snapshot ||
       (plan.slot != nullptr && plan.position + args.batch.state.layout.length >= plan.length);
   if (lists && (!writes || in_slot)) args.left[atomicAdd(args.left_count, 1)] = plan;
-  return (runs ? kRuns : 0) | (plan.masked ? kMasked : 0) | (writes ? kWrites : 0);
+  return static_cast<uint8_t>(verdict) | (plan.masked ? kMasked : 0) | (writes ? kWrites : 0);
 }
 
 template <class T, bool kConvolves>
@@ -97,7 +98,8 @@ __global__ void __launch_bounds__(kMostThreads, 1)
     Gate gate = sums.finish(shared[visit % 2], args.width, args.epsilon, args.conv_epsilon);
 
     const uint8_t flag = flags[visit];
-    if ((flag & (kRuns | kMasked)) != kRuns) gate = {};
+    const auto verdict = static_cast<Verdict>(flag & kVerdict);
+    if (verdict != Verdict::kRuns || (flag & kMasked)) gate = {};
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) {
       float memory = gate.gate * value[i];
@@ -111,13 +113,13 @@ __global__ void __launch_bounds__(kMostThreads, 1)
       out[i] += memory;
     }
     if (inside && (flag & kWrites)) {
-      (flag & kRuns ? P::of(out.at) : hidden)
+      output_for(verdict, P::of(out.at), hidden)
           .write(static_cast<T*>(args.out) + token * channels + channel);
     }
     if (threadIdx.x == 0) {
       const int64_t item = int64_t{token} * args.streams + stream;
       if (kConvolves) args.gates[item] = gate;
-      if (args.out_gates != nullptr) args.out_gates[item] = gate.gate;
+      if (args.out_gates != nullptr) args.out_gates[item] = gate_for(verdict, gate.gate);
     }
   }
 }

@@ -21,7 +21,7 @@ __global__ void conv_output_kernel(const __grid_constant__ Args op) {
   for_each_item(op.items, [&](int64_t i) {
     T* output = op.output.as<T>();
     if (!good) {  // only a packed call has offsets, and there an item is an element
-      output[i] = T{};
+      output[i] = from_float<T>(NAN);
       return;
     }
     const int64_t row = i / op.groups;

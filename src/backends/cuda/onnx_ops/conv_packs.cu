@@ -87,7 +87,8 @@ __global__ void __launch_bounds__(kThreads, 3)
   pdl_wait();
   if (channel >= op.channels) return;
   if (!op.is_good()) {
-    for (; token < end; token += step) P{}.write(op.output.as<T>() + token * op.channels + channel);
+    for (; token < end; token += step)
+      P::nan().write(op.output.as<T>() + token * op.channels + channel);
     return;
   }
 

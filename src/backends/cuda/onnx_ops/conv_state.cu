@@ -45,7 +45,7 @@ __global__ void conv_state_kernel(const __grid_constant__ Args op) {
   for_each_item(op.spans.sequences * op.channels, [&](int64_t item) {
     const int64_t b = item / op.channels;
     const int64_t channel = item - b * op.channels;
-    const Span s = op.is_good() ? op.spans.at(b) : Span{b, 0, 0};  // as in keep_conv_state
+    const Span s = op.is_good() ? op.spans.at(b) : Span{b, 0, 0};  // which keeps its state
     write_conv_state<T>(op, s, channel);
     if (op.state) write_present<T>(op, s, channel);
   });

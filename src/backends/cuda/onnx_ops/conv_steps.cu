@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(kThreads)
   });
   const Channel<T> filter(op, channel);
   const bool good = op.is_good();
-  const Span s = good ? op.spans.at(b) : Span{b, 0, 0};  // as in keep_conv_state
+  const Span s = good ? op.spans.at(b) : Span{b, 0, 0};  // which keeps its state
   int64_t at = op.input_index(s, 0, channel);
   T x = op.input.as<const T>()[at];
   asm volatile("cp.async.wait_all;" ::: "memory");
@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kThreads)
     }
 #pragma unroll 1
     for (int64_t token = b; !good && token < op.spans.tokens; token += op.spans.sequences) {
-      op.output.as<T>()[token * op.channels + channel] = T{};
+      op.output.as<T>()[token * op.channels + channel] = from_float<T>(NAN);
     }
     const int captured = op.state_update ? captured_tokens(op.capture_count, op.capacity, s) : 0;
 #pragma unroll 1

@@ -1,6 +1,7 @@
 // The operators' kernels. `good` is what check_offsets wrote, or null for a call without offsets.
 #pragma once
 
+#include "backends/cuda/common/fault_record.hpp"
 #include "backends/cuda/common/stream.hpp"
 #include "onnx_ops/math/conv.hpp"
 #include "onnx_ops/math/gate.hpp"
@@ -17,9 +18,10 @@ struct Checked : Op {
   ENGRAM_HD bool is_good() const { return good == nullptr || *good != 0; }
 };
 
-void check_offsets(const Spans& spans, int32_t* good, const Stream& stream);
+void check_offsets(const Spans& spans, int32_t* good, FaultRecord* faults, const Stream& stream);
 
-void ngram_hash(const Checked<HashOp>& op, const Stream& stream);
+/// With `faults`, it checks the sizes.
+void ngram_hash(const Checked<HashOp>& op, FaultRecord* faults, const Stream& stream);
 
 // The state is written by a launch of its own, since it may replace the past that many blocks read.
 void conv_output(const Checked<ConvOp>& op, const Stream& stream);

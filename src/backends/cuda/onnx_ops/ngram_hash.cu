@@ -7,6 +7,10 @@
 namespace engram::cuda {
 namespace {
 
+struct Args : Checked<HashOp> {
+  FaultRecord* faults;
+};
+
 __device__ void write_id(const HashOp& op, const Span& s, int64_t position, int32_t head) {
   op.store_id(op.hash_ids, (s.begin + position) * op.heads() + head,
               op.head(head).row(mix_of_head(op, s, position, head)));
@@ -22,10 +26,14 @@ __device__ void hash_start(const HashOp& op, const Span& s, int lane) {
 }
 
 // Four of grid_over's blocks to a multiprocessor keep a long prompt to one wave.
-__global__ void __launch_bounds__(256, 4)
-    ngram_hash_kernel(const __grid_constant__ Checked<HashOp> op) {
+__global__ void __launch_bounds__(256, 4) ngram_hash_kernel(const __grid_constant__ Args op) {
   pdl_wait();
   const bool good = op.is_good();
+  if (op.faults != nullptr && blockIdx.x == gridDim.x - 1) {
+    for (int32_t j = threadIdx.x; j < op.heads(); j += blockDim.x) {
+      if (op.sizes[j] < 1) report(op.faults, {FaultKind::kVocabSize, j, op.sizes[j]});
+    }
+  }
   const int64_t starts = op.spans.sequences * kWarp;
   for_each_item(starts + op.spans.tokens * op.heads(), [&](int64_t item) {
     if (item < starts) {
@@ -43,9 +51,9 @@ __global__ void __launch_bounds__(256, 4)
 
 }  // namespace
 
-void ngram_hash(const Checked<HashOp>& op, const Stream& stream) {
+void ngram_hash(const Checked<HashOp>& op, FaultRecord* faults, const Stream& stream) {
   const int64_t items = op.spans.sequences * kWarp + op.spans.tokens * op.heads();
-  launch(ngram_hash_kernel, grid_over(items, stream), stream, op);
+  launch(ngram_hash_kernel, grid_over(items, stream), stream, Args{op, faults});
 }
 
 }  // namespace engram::cuda

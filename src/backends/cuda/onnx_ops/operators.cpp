@@ -1,31 +1,33 @@
 #include "backends/cuda/device.hpp"
 #include "backends/cuda/onnx_ops/kernels.hpp"
+#include "onnx_ops/kernels.hpp"
 
 namespace engram::cuda {
 namespace {
 
-class CudaOperators final : public Operators {
+class CudaOperators final : public OperatorKernels {
  public:
   explicit CudaOperators(Device& device) : device_(device) {}
 
-  void hash(const HashOp& op, Queue queue) override {
-    const Device::Scope scope(device_, queue);
-    ngram_hash({op, verdict(op.spans, scope.stream())}, scope.stream());
+  void hash(const HashOp& op, const OperatorRun& run) const override {
+    const Device::Scope scope(device_, run.queue);
+    ngram_hash({op, verdict(op.spans, run, scope.stream())}, run.faults.as<FaultRecord>(),
+               scope.stream());
   }
 
-  void gate(const GateOp& op, Queue queue) override {
-    const Device::Scope scope(device_, queue);
+  void gate(const GateOp& op, const OperatorRun& run) const override {
+    const Device::Scope scope(device_, run.queue);
     gate_values(op, scope.stream());
   }
 
-  void gather(const GatherOp& op, Queue queue) override {
-    const Device::Scope scope(device_, queue);
+  void gather(const GatherOp& op, const OperatorRun& run) const override {
+    const Device::Scope scope(device_, run.queue);
     if (!gather_rows(op, scope.stream())) gather_elements(op, scope.stream());
   }
 
-  void conv(const ConvOp& op, Queue queue) override {
-    const Device::Scope scope(device_, queue);
-    const Checked<ConvOp> args{op, verdict(op.spans, scope.stream())};
+  void conv(const ConvOp& op, const OperatorRun& run) const override {
+    const Device::Scope scope(device_, run.queue);
+    const Checked<ConvOp> args{op, verdict(op.spans, run, scope.stream())};
     if (conv_output_and_state_by_steps(args, scope.stream())) return;
     if (op.spans.tokens > 0 && !conv_output_by_packs(args, scope.stream()) &&
         !conv_output_by_rows(args, scope.stream())) {
@@ -35,21 +37,20 @@ class CudaOperators final : public Operators {
   }
 
  private:
-  const int32_t* verdict(const Spans& spans, const Stream& stream) {
+  static const int32_t* verdict(const Spans& spans, const OperatorRun& run, const Stream& stream) {
     if (!spans.offsets) return nullptr;
-    auto* good = verdict_.reserve(device_, sizeof(int32_t)).as<int32_t>();
-    check_offsets(spans, good, stream);
+    auto* good = run.scratch.device_array<int32_t>(1);
+    check_offsets(spans, good, run.faults.as<FaultRecord>(), stream);
     return good;
   }
 
   Device& device_;
-  Scratch verdict_;
 };
 
 }  // namespace
 
-std::unique_ptr<Operators> Device::new_operators() {
-  return std::make_unique<CudaOperators>(*this);
+std::shared_ptr<const OperatorKernels> new_operator_kernels(Device& device) {
+  return std::make_shared<CudaOperators>(device);
 }
 
 }  // namespace engram::cuda

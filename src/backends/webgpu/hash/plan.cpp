@@ -1,31 +1,25 @@
 #include "backends/webgpu/hash/plan.hpp"
 
+#include "backends/webgpu/fault_flag.hpp"
 #include "backends/webgpu/hash/slots.hpp"
 
 namespace engram::webgpu {
 
-void Plan::reserve(int64_t tokens, int64_t sequences) {
-  words_.reserve(memory_, bytes(tokens, sequences));
-}
-
-void Plan::start(Commands& commands, int64_t tokens, int64_t sequences) {
-  commands.device().fit("the call's list of sequences and tokens", bytes(tokens, sequences));
-  reserve(tokens, sequences);
-  tokens_ = tokens;
-  sequences_ = sequences;
-  commands.clear(words_.address(), 4 * records_at(sequences));
+void Plan::start(Commands& commands) const {
+  commands.device().fit("the call's list of sequences and tokens", bytes());
+  commands.clear(words_, 4 * records_at());
 }
 
 Dispatch Plan::kernel(Commands& commands, std::string_view name,
                       std::initializer_list<Choice> choices) const {
   return commands.kernel(name, choices)
-      .bind("plan", words_.address(), bytes(tokens_, sequences_))
+      .bind("plan", words_, bytes())
       .set("tokens", tokens_)
       .set("sequences", sequences_)
-      .set("order", layer_.shape.order)
-      .set("records_at", records_at(sequences_))
+      .set("order", hash_.order())
+      .set("records_at", records_at())
       .set("record_words", record_words())
-      .set("tokens_at", tokens_at(sequences_));
+      .set("tokens_at", tokens_at());
 }
 
 Dispatch Plan::checking_kernel(Commands& commands, std::string_view name) const {
@@ -45,30 +39,29 @@ void Plan::find_repeats(Commands& commands, FaultKind copy_fault) const {
       .run_threads(2 * sequences_);
 }
 
-void Plan::check_batch(Commands& commands, const Batch& batch, Address failed) {
+void Plan::check_batch(Commands& commands, const Batch& batch) const {
   const int64_t sequences = batch.sequences;
-  start(commands, batch.tokens, sequences);
-  if (batch.offsets || failed) {
+  start(commands);
+  if (batch.cu_seqlens) {
     checking_kernel(commands, "hash/offsets")
-        .bind("offsets", batch.offsets, sequences + 1)
-        .bind("failed", failed, sizeof(uint32_t))
+        .bind("offsets", batch.cu_seqlens, sequences + 1)
         .run_threads(sequences + 1);
   }
   claiming_kernel(commands, "hash/sequences", batch.state)
-      .bind("offsets", batch.offsets, sequences + 1)
+      .bind("offsets", batch.cu_seqlens, sequences + 1)
       .bind("slots", batch.slots, sequences)
       .bind("has_state", batch.has_state, sequences)
-      .bind("past_ids", batch.past_ids, sequences * (layer_.shape.order - 1))
+      .bind("past_ids", batch.past_ids, sequences * (hash_.order() - 1))
       .bind("snapshot_targets", batch.snapshot_targets, sequences)
       .bind("snapshot_offsets", batch.snapshot_offsets, sequences)
       .set("stateful", static_cast<bool>(batch.state))
-      .set("vocab_size", layer_.hash.vocab_size)
+      .set("vocab_size", hash_.vocab_size)
       .run_threads(sequences);
   if (batch.slots || batch.snapshot_targets) find_repeats(commands, FaultKind::kSnapshotRepeated);
   checking_kernel(commands, "hash/tokens")
-      .bind("ids", batch.ids, batch.tokens)
+      .bind("ids", batch.input_ids, batch.tokens)
       .bind("mask", batch.mask, batch.tokens)
-      .set("vocab_size", layer_.hash.vocab_size)
+      .set("vocab_size", hash_.vocab_size)
       .run_threads(batch.tokens);
   read_history(commands, batch, false);
 }
@@ -76,15 +69,16 @@ void Plan::check_batch(Commands& commands, const Batch& batch, Address failed) {
 void Plan::read_history(Commands& commands, const Batch& batch, bool verify) const {
   if (!batch.state) return;
   Dispatch history = checking_kernel(commands, "hash/history");
-  history.set("vocab_size", layer_.hash.vocab_size)
+  history.set("vocab_size", hash_.vocab_size)
       .set("has_past_ids", static_cast<bool>(batch.past_ids))
       .set("verify", verify);
+  if (!verify) history.bind("past_lengths", batch.past_lengths, sequences_);
   for_each_state_window(commands, history, batch.state, [&] { history.run_threads(sequences_); });
 }
 
 void Plan::check_edit(Commands& commands, const SlotEdit& edit, IntArray sources,
-                      FaultKind repeat_fault) {
-  start(commands, 0, edit.count);
+                      FaultKind repeat_fault) const {
+  start(commands);
   const FaultKind slot_fault = sources ? FaultKind::kTargetRange : FaultKind::kSlotRange;
   claiming_kernel(commands, "mixer/edits", edit.state)
       .bind("slots", edit.slots, edit.count)

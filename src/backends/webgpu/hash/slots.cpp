@@ -23,6 +23,7 @@ void for_each_state_window(const Commands& commands, Dispatch& dispatch, const S
   const SlotLayout& layout = state.layout;
   dispatch.set("slot_stride", state.stride)
       .set("ring_length", layout.length)
+      .set("slot_tag", layout.tag)
       .set("max_rollback", layout.max_rollback)
       .set("scales_at", layout.scales_at(0))
       .set("scale_bytes", layout.scale_bytes)

@@ -13,7 +13,7 @@ int64_t value_at(const LayerShape& shape) {
 
 }  // namespace
 
-int64_t Tail::entry_bytes(const LayerConstants& layer) {
+int64_t Tail::entry_bytes(const MixerConstants& layer) {
   return value_at(layer.shape) + round_up(bytes_of(layer.dtype, layer.shape.width), 16);
 }
 
@@ -21,7 +21,7 @@ void Tail::bind_entries(Dispatch& dispatch, Window tokens,
                         std::initializer_list<std::string_view> names) const {
   const int64_t bytes = entry_bytes(layer_);
   for (const std::string_view name : names) {
-    dispatch.bind(name, entries_.address() + tokens.first * bytes, tokens.count * bytes);
+    dispatch.bind(name, entries_ + tokens.first * bytes, tokens.count * bytes);
   }
   dispatch.set("streams", layer_.shape.streams)
       .set("width", layer_.shape.width)

@@ -8,13 +8,14 @@ namespace engram::webgpu {
 
 class Tail {
  public:
-  Tail(Memory& memory, const Weights& weights, const Plan& plan)
-      : memory_(memory), weights_(weights), layer_(weights.layer), plan_(plan) {}
+  Tail(const Weights& weights, const Plan& plan, int64_t tokens, Scratch& scratch)
+      : weights_(weights),
+        layer_(weights.layer),
+        plan_(plan),
+        entries_(scratch.device(tokens * entry_bytes(layer_))) {}
 
   /// See shaders/mixer/entry.wgsl.
-  static int64_t entry_bytes(const LayerConstants& layer);
-
-  void reserve(int64_t tokens) { entries_.reserve(memory_, tokens * entry_bytes(layer_)); }
+  static int64_t entry_bytes(const MixerConstants& layer);
 
   // In this order: the gate for every chunk, the output, and last what overwrites the history.
   void gate(Commands& commands, Window chunk, Address projected,
@@ -27,11 +28,10 @@ class Tail {
                     std::initializer_list<std::string_view> names) const;
   void bind_tokens(Dispatch& dispatch, std::string_view name, Address array, Window tokens) const;
 
-  Memory& memory_;
   const Weights& weights_;
-  const LayerConstants& layer_;
+  const MixerConstants& layer_;
   const Plan& plan_;
-  Scratch entries_;  // one buffer, since the convolution reads across any cut
+  Address entries_;  // one array, since the convolution reads across any cut
 };
 
 }  // namespace engram::webgpu

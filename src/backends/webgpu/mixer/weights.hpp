@@ -1,22 +1,10 @@
-// A layer's constants on the device, in the layouts that its kernels read.
+// A mixer's constants on the device, in the layouts that its kernels read.
 #pragma once
 
-#include "backends/interface/backend.hpp"
-#include "backends/webgpu/commands.hpp"
+#include "backends/webgpu/constant.hpp"
+#include "mixer/kernels.hpp"
 
 namespace engram::webgpu {
-
-/// A whole buffer that kernels only read.
-struct Constant {
-  Buffer buffer;
-  int64_t bytes = 0;
-
-  void bind(Dispatch& dispatch, std::string_view name, int32_t element_bytes = 1) const {
-    dispatch.bind(name, address_of(buffer), bytes, element_bytes);
-  }
-};
-
-Constant upload_constant(Memory& memory, const void* data, int64_t bytes);
 
 /// The projection in blocks of 4 by 4, as shaders/weights describes. Each stream's key and the
 /// value are padded with zeros to whole quads, so all that follows reads aligned vectors.
@@ -49,11 +37,8 @@ struct Weights {
   Weights(Device& on, Memory& memory, const MixerSetup& setup);
 
   Device& device;
-  const LayerConstants& layer;
+  const MixerConstants& layer;
   Projection projection;
-  Constant multipliers;
-  Constant heads;
-  Constant token_map;
   Constant gate_weight;
   Constant taps;
 };

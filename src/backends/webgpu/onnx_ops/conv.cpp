@@ -91,13 +91,13 @@ struct Convolution {
 
 }  // namespace
 
-void WebGpuOperators::conv(const ConvOp& op, Queue /*queue*/) {
+void WebGpuOperators::conv(const ConvOp& op, const OperatorRun& run) const {
   if (op.spans.tokens > kMaxTokens || op.spans.tokens * op.channels > kMaxInputs) {
     bad_value("input: WebGPU convolves at most {} tokens and {} elements, but these are {} of {}",
               kMaxTokens, kMaxInputs, op.spans.tokens, op.channels);
   }
   Commands commands(device_);
-  const CheckedSpans spans(commands, op.spans, flag());
+  const CheckedSpans spans(commands, op.spans, run);
   const Convolution conv{device_, spans, op};
   if (op.spans.tokens > 0) conv.write_output();
   if (op.state_update) conv.write_state(op.state_update, {}, op.capacity);

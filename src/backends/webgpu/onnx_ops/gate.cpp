@@ -2,7 +2,7 @@
 
 namespace engram::webgpu {
 
-void WebGpuOperators::gate(const GateOp& op, Queue /*queue*/) {
+void WebGpuOperators::gate(const GateOp& op, const OperatorRun& /*run*/) const {
   const int64_t value_bytes = bytes_of(op.dtype, op.width);
   const int64_t token_bytes = op.streams * value_bytes;
   const Choice access = access_choice(op.dtype, op.width,

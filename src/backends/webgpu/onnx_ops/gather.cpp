@@ -99,7 +99,7 @@ void gather_any(const Device& device, Dispatch& gather, const GatherOp& op) {
 
 }  // namespace
 
-void WebGpuOperators::gather(const GatherOp& op, Queue /*queue*/) {
+void WebGpuOperators::gather(const GatherOp& op, const OperatorRun& /*run*/) const {
   const int64_t slices = op.outer * std::max(op.rows, op.count);
   if (slices > kMaxSlices || op.inner > kMaxInner) {
     bad_value("data: WebGPU gathers at most {} slices of {} elements, but these are {} of {}",

@@ -55,11 +55,11 @@ void write_state(const CheckedSpans& spans, const HashOp& op, const HashState& s
 
 }  // namespace
 
-void WebGpuOperators::hash(const HashOp& op, Queue /*queue*/) {
+void WebGpuOperators::hash(const HashOp& op, const OperatorRun& run) const {
   const int64_t count = constant_count(op);
-  const IntArray constants{hash_constants_.reserve(memory_, bytes_of(DType::kI64, count)), 8};
+  const IntArray constants{run.scratch.device(bytes_of(DType::kI64, count)), 8};
   Commands commands(device_);
-  const CheckedSpans spans(commands, op.spans, flag());
+  const CheckedSpans spans(commands, op.spans, run);
   commands.kernel("onnx_ops/hash_setup")
       .bind("multipliers", op.multipliers, op.order)
       .bind("sizes", op.sizes, op.heads())

@@ -8,8 +8,7 @@ namespace engram::webgpu {
 /// A call's sequences, with their offsets checked on the device.
 class CheckedSpans {
  public:
-  /// `flag` is a word of scratch.
-  CheckedSpans(Commands& commands, const Spans& spans, Address flag);
+  CheckedSpans(Commands& commands, const Spans& spans, const OperatorRun& run);
 
   /// A kernel that includes onnx_ops/spans, with that part of its arguments.
   Dispatch kernel(std::string_view name, std::initializer_list<Choice> choices = {}) const;
@@ -21,22 +20,17 @@ class CheckedSpans {
 };
 
 /// Each operator is in a file of its own.
-class WebGpuOperators final : public Operators {
+class WebGpuOperators final : public OperatorKernels {
  public:
-  WebGpuOperators(Device& device, Memory& memory) : device_(device), memory_(memory) {}
+  explicit WebGpuOperators(Device& device) : device_(device) {}
 
-  void hash(const HashOp& op, Queue queue) override;
-  void gate(const GateOp& op, Queue queue) override;
-  void gather(const GatherOp& op, Queue queue) override;
-  void conv(const ConvOp& op, Queue queue) override;
+  void hash(const HashOp& op, const OperatorRun& run) const override;
+  void gate(const GateOp& op, const OperatorRun& run) const override;
+  void gather(const GatherOp& op, const OperatorRun& run) const override;
+  void conv(const ConvOp& op, const OperatorRun& run) const override;
 
  private:
-  Address flag() { return flag_.reserve(memory_, sizeof(uint32_t)); }
-
   Device& device_;
-  Memory& memory_;
-  Scratch flag_;
-  Scratch hash_constants_;
 };
 
 }  // namespace engram::webgpu

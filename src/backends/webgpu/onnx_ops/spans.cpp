@@ -1,14 +1,19 @@
 #include "backends/webgpu/onnx_ops/operators.hpp"
 
+#include "backends/webgpu/fault_flag.hpp"
+
 namespace engram::webgpu {
 
-CheckedSpans::CheckedSpans(Commands& commands, const Spans& spans, Address flag)
-    : commands_(commands), spans_(spans), flag_(flag) {
+CheckedSpans::CheckedSpans(Commands& commands, const Spans& spans, const OperatorRun& run)
+    : commands_(commands),
+      spans_(spans),
+      flag_(run.scratch.device(spans.offsets ? sizeof(uint32_t) : 0)) {
   if (!spans.offsets) return;
-  commands.clear(flag, sizeof(uint32_t));
+  commands.clear(flag_, sizeof(uint32_t));
   commands.kernel("onnx_ops/check_offsets")
       .bind("offsets", spans.offsets, spans.sequences + 1)
-      .bind("bad", flag, sizeof(uint32_t))
+      .bind("faults", run.faults, sizeof(FaultWords))
+      .bind("bad", flag_, sizeof(uint32_t))
       .set("tokens", spans.tokens)
       .run_threads(spans.sequences + 1);
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/webgpu/hash/plan.hpp"
+#include "backends/webgpu/fault_flag.hpp"
 
 namespace engram::webgpu {
 namespace {
@@ -33,8 +33,6 @@ std::string_view shader_of(Encoding encoding) {
 /// For a kernel that includes table/table_window.
 void run_on_table(const Device& device, Dispatch& dispatch, const RowView& view, int64_t threads) {
   dispatch.set_words("strides", vec4(view.strides[0], view.strides[1], view.strides[2]))
-      .set("share_first", view.first_row)
-      .set("share_rows", view.rows)
       .set("is_first", 1);
   if (view.rows == 0) return dispatch.run_threads(threads);
   const int64_t size = device.fit("a row of the table", std::ranges::max(view.strides));
@@ -56,49 +54,68 @@ void run_on_table(const Device& device, Dispatch& dispatch, const RowView& view,
   });
 }
 
-}  // namespace
+int64_t out_bytes(const Lookup& lookup) {
+  const RowFormat& format = lookup.source.view->format;
+  return lookup.dtype == DType::kU8 ? row_bytes(format) : bytes_of(lookup.dtype, format.width);
+}
 
-void look_up(Commands& commands, const LayerConstants& layer, Address faults,
-             const RowRequest& request, Window rows, Address out) {
-  const RowView& view = *request.view;
-  const RowFormat& format = view.format;
-  Dispatch lookup =
-      commands.kernel("table/lookup", {dtype_choice(layer.dtype),
-                                       access_choice(layer.dtype, format.width, {out}),
-                                       {"FORMAT", shader_of(format.encoding)}});
-  lookup.bind("faults", faults, sizeof(FaultWords))
-      .bind("ids", request.ids, rows.count)
-      .bind("rows", out, bytes_of(layer.dtype, rows.count * format.width))
+/// Of a stored row, with each plane filled up to whole words.
+int64_t words_of(const RowFormat& format) {
+  int64_t words = 0;
+  for (int p = 0; p < kPlanes; ++p) words += ceil_div(plane_bytes(format, p), 4);
+  return words;
+}
+
+Dispatch copy_kernel(Commands& commands, const Lookup& lookup) {
+  const RowFormat& format = lookup.source.view->format;
+  return commands.kernel("table/copy_rows")
+      .set_words("plane_bytes", vec4(plane_bytes(format, kCodes), plane_bytes(format, kScales),
+                                     plane_bytes(format, kBiases)))
+      .set("bad_word", lookup.marks_bad_stored_rows() ? -1 : 0);
+}
+
+Dispatch dequantize_kernel(Commands& commands, const Lookup& lookup) {
+  const RowFormat& format = lookup.source.view->format;
+  return commands
+      .kernel("table/lookup", {dtype_choice(lookup.dtype),
+                               access_choice(lookup.dtype, format.width, {lookup.out}),
+                               {"FORMAT", shader_of(format.encoding)}})
       .set("code_bits", format.bits)
       .set("group_size", format.group)
       .set("scale_type", static_cast<int64_t>(format.scale_type))
       .set("scale_bytes", bytes_of(format.scale_type))
-      .set("table_rows", layer.table_rows)
-      .set("gathered", request.gathered)
-      .set("first_index", rows.first)
       .set("width", format.width)
       .set_float("tensor_scale", format.scale);
-
-  run_on_table(commands.device(), lookup, view, rows.count * quads_of(format.width));
 }
 
-void copy_stored_rows(Device& device, const RowView& view, IntArray ids, int64_t count,
-                      Address to) {
-  Vec4 sizes{};
-  int64_t words = 0;
-  for (int p = 0; p < kPlanes; ++p) {
-    sizes[p] = plane_bytes(view.format, p);
-    words += ceil_div(sizes[p], 4);
-  }
-  const int64_t bytes = row_bytes(view.format);
-  const int64_t size = device.fit("a stored row", std::max<int64_t>(bytes, ids.element_bytes));
-  Commands commands(device);
-  Dispatch copy = commands.kernel("table/copy_rows");
-  copy.set_words("plane_bytes", sizes);
-  for_each_window(count, size, [&](Window rows) {
-    copy.bind("ids", ids, rows.count, rows.first)
-        .bind("rows", to + rows.first * bytes, rows.count * bytes);
-    run_on_table(device, copy, view, rows.count * words);
+}  // namespace
+
+void look_up(Commands& commands, const Lookup& lookup, Window rows) {
+  const RowSource& source = lookup.source;
+  const RowFormat& format = source.view->format;
+  const bool stored = lookup.dtype == DType::kU8;
+  Dispatch kernel = stored ? copy_kernel(commands, lookup) : dequantize_kernel(commands, lookup);
+  kernel.bind("faults", lookup.faults, sizeof(FaultWords))
+      .bind("ids", source.ids, rows.count)
+      .bind("rows", lookup.out, rows.count * out_bytes(lookup))
+      .set("held_first", source.held.first)
+      .set("held_rows", source.held.count)
+      .set("table_rows", source.held.total)
+      .set("gathered", source.kind == RowSource::Kind::kGathered)
+      .set("first_index", rows.first);
+  run_on_table(commands.device(), kernel, *source.view,
+               rows.count * (stored ? words_of(format) : quads_of(format.width)));
+}
+
+void WebGpuTable::lookup(const Lookup& lookup, Queue /*queue*/) const {
+  const int64_t bytes = out_bytes(lookup);
+  const int64_t id_bytes = lookup.source.ids.element_bytes;
+  Commands commands(device_);
+  for_each_window(lookup.count, device_.fit("a row", std::max(bytes, id_bytes)), [&](Window rows) {
+    Lookup part = lookup;
+    part.source.ids.data.offset += rows.first * id_bytes;
+    part.out.offset += rows.first * bytes;
+    look_up(commands, part, rows);
   });
   commands.submit();
 }

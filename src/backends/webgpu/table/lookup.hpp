@@ -1,16 +1,22 @@
 #pragma once
 
-#include "backends/interface/backend.hpp"
 #include "backends/webgpu/commands.hpp"
+#include "table/kernels.hpp"
 
 namespace engram::webgpu {
 
-/// Dequantizes rows of a request that has ids or is gathered. `rows` says which of the call's rows
-/// these are; request.ids and `out` begin with the first of them, and fit a window.
-void look_up(Commands& commands, const LayerConstants& layer, Address faults,
-             const RowRequest& request, Window rows, Address out);
+/// Records the lookup of some of a call's rows. The lookup's ids and `out` begin with the first of
+/// them, and fit a window. Without `faults` the ids go unchecked.
+void look_up(Commands& commands, const Lookup& lookup, Window rows);
 
-/// See Backend::copy_rows.
-void copy_stored_rows(Device& device, const RowView& view, IntArray ids, int64_t count, Address to);
+class WebGpuTable final : public TableKernels {
+ public:
+  explicit WebGpuTable(Device& device) : device_(device) {}
+
+  void lookup(const Lookup& lookup, Queue queue) const override;
+
+ private:
+  Device& device_;
+};
 
 }  // namespace engram::webgpu

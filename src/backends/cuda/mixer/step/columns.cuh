@@ -88,7 +88,7 @@ struct Columns {
   }
 
   __device__ void write(int32_t token, P hidden, const Row& value, const Row& older, Gate gate,
-                        bool runs) const {
+                        Verdict verdict) const {
     Row out = hidden.floats();
 #pragma unroll
     for (int d = 0; d < P::kSize; ++d) {
@@ -96,9 +96,9 @@ struct Columns {
       if (kConvolves) memory += quick_silu(older[d] + taps[0][d] * (gate.scale * value[d]));
       out[d] += memory;
     }
-    (runs ? P::of(out.at) : hidden).write(in_row(args.out, item(token)));
+    output_for(verdict, P::of(out.at), hidden).write(in_row(args.out, item(token)));
     if (threadIdx.x == 0 && args.out_gates != nullptr) {
-      args.out_gates[item(token)] = runs ? gate.gate : 0;
+      args.out_gates[item(token)] = gate_for(verdict, gate.gate);
     }
   }
 };

@@ -40,7 +40,7 @@ __device__ __forceinline__ void write_entry(const TailArgs& args, int64_t token,
 __device__ __forceinline__ void keep_slot(const TailArgs& args, int64_t b,
                                           const SequencePlan& plan) {
   const Sequence& s = plan.sequence;
-  if (!judge_sequence(args, b, plan)) return;
+  if (judge_sequence(args, b, plan) != Verdict::kRuns) return;
   const SlotLayout& layout = args.batch.state.layout;
   // write_entry() waits for the last token, so that its loads are not behind this wait.
   const int64_t end = (s.end - (args.history > 0 ? 1 : 0)) * args.streams;
@@ -50,7 +50,7 @@ __device__ __forceinline__ void keep_slot(const TailArgs& args, int64_t b,
   write_slots(args, s, [&](uint8_t* target, int32_t count, int32_t head) {
     // The newest comes first: the slot's own must not be written before that token is done.
     for (int32_t back = 1; args.history > 0 && back <= min(count, layout.length); ++back) {
-      write_entry(args, s.begin + count - back, target, ring_index(layout, head, back));
+      write_entry(args, s.begin + count - back, target, layout.before(head, back));
     }
   });
 }

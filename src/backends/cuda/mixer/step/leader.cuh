@@ -30,7 +30,7 @@ struct alignas(16) History {
 struct Notes {
   History history[kBlockTokens];
   TokenPlan plans[kBlockTokens];
-  bool runs[kBlockTokens];
+  Verdict verdicts[kBlockTokens];
 };
 
 /// The first warp's work. Its lanes are the block's tokens by their taps.
@@ -59,7 +59,7 @@ struct Leader {
       values = static_cast<const uint8_t*>(args.projected) + uint64_t{row} * args.row_bytes;
       scale = scale_in(mark());
     } else if (is_old() && plan.has_history) {
-      const uint32_t index = ring_index(layout, plan.index, back);
+      const uint32_t index = layout.before(plan.index, back);
       values = plan.slot + (args.ring_values + index * args.row_bytes);
       scale = reinterpret_cast<const float*>(plan.slot + args.ring_scales) +
               (index * args.streams + blockIdx.x);
@@ -73,17 +73,15 @@ struct Leader {
 
   __device__ void judge() const {
     const TokenPlan& plan = notes.plans[i];
-    const bool may_be_stale = args.stamped && plan.has_history;
+    const bool may_be_stale = args.stamped && plan.reads_slot;
     const auto* slot = static_cast<const uint8_t*>(__builtin_assume_aligned(plan.slot, 16));
-    bool runs = false;
-    if (plan.sequence >= 0) {
-      Touches touches;
-      if (may_be_stale) touches.add_slot(slot, args.batch.state.layout);
-      const SequencePlan sequence = read_past_l1(args.sequences + plan.sequence);
-      touches.settle();
-      runs = sequence.sound && (!may_be_stale || is_unchanged(args, slot, sequence));
-    }
-    if (writes && tap == 0) notes.runs[i] = runs;
+    Touches touches;
+    if (may_be_stale) touches.add_slot(slot, args.batch.state.layout);
+    const SequencePlan sequence = read_past_l1(args.sequences + plan.sequence);
+    touches.settle();
+    const bool is_stale =
+        sequence.verdict == Verdict::kRuns && may_be_stale && !is_unchanged(args, slot, sequence);
+    if (writes && tap == 0) notes.verdicts[i] = is_stale ? Verdict::kFails : sequence.verdict;
   }
 
   __device__ void await_scales() const {

@@ -27,7 +27,7 @@ __device__ __forceinline__ void finish_tokens(const StepArgs& args) {
   const bool leads = threadIdx.x < kWarp;
   Columns<T, kConvolves> columns{args, notes};
 
-  if (!args.early) pdl_wait();
+  if (!args.overlaps_gemm) pdl_wait();
   columns.prefetch_rows(first);
   if (leads) leader.find_history();
   columns.read_weights();
@@ -56,7 +56,7 @@ __device__ __forceinline__ void finish_tokens(const StepArgs& args) {
     }
     if (visit == 0 && leads) leader.judge();
     const auto older = columns.convolve(old);
-    if (visit == 0 && args.early) {  // then these two were not there yet
+    if (visit == 0 && args.overlaps_gemm) {  // then these two were not there yet
       pdl_wait();
       key = P::stream(columns.key(token));
       value = P::stream(columns.value(token));
@@ -73,7 +73,7 @@ __device__ __forceinline__ void finish_tokens(const StepArgs& args) {
                gate.scale);
     }
     if (done && columns.inside) {
-      columns.write(token, hidden, value.floats(), older, gate, notes.runs[i]);
+      columns.write(token, hidden, value.floats(), older, gate, notes.verdicts[i]);
     }
   }
 }
@@ -85,14 +85,14 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   const unsigned block = (blockIdx.y - args.first_keeper) * gridDim.x + blockIdx.x;
   const unsigned b = block * (blockDim.x / kWarp) + threadIdx.x / kWarp;
   // The projection touches neither the batch nor the slots, so only the values wait for it.
-  args.early ? empty_l1() : pdl_wait();
+  args.overlaps_gemm ? empty_l1() : pdl_wait();
   if (b < args.batch.sequences) keep_slot(args, b, read_past_l1(args.sequences + b));
   pdl_wait();
 }
 
 }  // namespace
 
-bool can_step(const TailArgs& args) {
+bool supports_step(const TailArgs& args) {
   const Batch& batch = args.batch;
   const StateView& state = batch.state;
   // The grid's height has 16 bits.

@@ -33,7 +33,7 @@ fn work(item: u32) {
   let token = params.first_token + item / count;
   let j = item % count;
   let b = sequence_of(token);
-  var row = widen(-1);
+  var row = widen(select(-1, -2, has_failed(b)));  // kNoRow or kBadRow
   if is_live(b) {
     let head = HeadRange(heads_int(3u * j), heads_int(3u * j + 1u), heads_int(3u * j + 2u));
     row = head_row(head, mix_of(b, i32(token - field(b, BEGIN)), j / params.heads_per_order + 2u));

@@ -4,11 +4,8 @@
 #include hash/plan
 #bind plan atomic_words
 #bind offsets ints
-#bind failed words
 
 fn work(i: u32) {
-  if failed_given() && failed_get(0u) != 0u { plan_set(VOID, 1u); }
-  if !offsets_given() { return; }
   let offset = offsets_int(i);
   let before = offsets_int(max(i, 1u) - 1u);
   if i == 0u {

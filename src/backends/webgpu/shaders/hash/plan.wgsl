@@ -9,7 +9,7 @@
 #param record_words u32
 #param tokens_at u32
 
-const VOID = 0u;  // the whole call passes through
+const VOID = 0u;  // the whole call has failed
 const BUCKETS = 1u;
 const NONE = 0xFFFFFFFFu;
 
@@ -24,7 +24,11 @@ const COPY_AFTER = 6u;  // tokens
 const HEAD = 7u;
 const ALLOWANCE = 8u;
 const NEXT_CLAIM = 9u;  // two words: of SLOT and of COPY_SLOT
-const PAST = 11u;       // order - 1 ids, newest first
+const FAILED = 11u;
+const COUNT = 12u;
+const READS_SLOT = 13u;
+const STORED = 14u;  // two words: the slot's header as it was found, without the tag
+const PAST = 16u;       // order - 1 ids, newest first
 
 fn field(b: u32, name: u32) -> u32 {
   return plan_get(params.records_at + b * params.record_words + name);
@@ -35,6 +39,15 @@ fn set_field(b: u32, name: u32, word: u32) {
 }
 
 fn is_live(b: u32) -> bool { return b < params.sequences && field(b, LIVE) != 0u; }
+fn has_failed(b: u32) -> bool {
+  return plan_get(VOID) != 0u || (b < params.sequences && field(b, FAILED) != 0u);
+}
+
+fn fail(b: u32) {
+  set_field(b, LIVE, 0u);
+  set_field(b, FAILED, 1u);
+}
+
 fn has_history(b: u32) -> bool { return is_live(b) && field(b, HAS_HISTORY) != 0u; }
 
 fn sequence_of(token: u32) -> u32 { return plan_get(params.tokens_at + 2u * token); }

@@ -1,4 +1,4 @@
-// Drops every record that claims a slot which another claim names too. A thread for each claim.
+// Fails every record that claims a slot which another claim names too. A thread for each claim.
 #include lib/each_thread
 #include lib/faults
 #include hash/plan
@@ -18,8 +18,8 @@ fn work(i: u32) {
     let records = pair % params.sequences;
     let kind = select(SLOT_REPEATED, params.copy_fault, pair.y >= params.sequences);
     report(kind, records.y, Int64(slot, 0u), records.x);
-    set_field(records.x, LIVE, 0u);
-    set_field(records.y, LIVE, 0u);
+    fail(records.x);
+    fail(records.y);
     return;  // that claim's own thread finds any further one
   }
 }

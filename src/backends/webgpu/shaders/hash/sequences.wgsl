@@ -46,11 +46,12 @@ fn work(b: u32) {
   if span.x == span.y { return; }
   var good = true;
   if params.stateful != 0u {
-    if !check_slot(SLOT_RANGE, b, slot) || skips(slot) { return; }
+    if !check_slot(SLOT_RANGE, b, slot) { fail(b); }
+    if !holds(slot) { return; }
     claim(b, SLOT);
-    set_field(b, HAS_HISTORY, u32(!has_state_given() || narrow(has_state_int(b)) != 0));
+    set_field(b, READS_SLOT, u32(!has_state_given() || narrow(has_state_int(b)) != 0));
     if snapshot_targets_given() { good = read_snapshot(b, span.y - span.x); }
   }
   if good && past_ids_given() { good = read_past(b); }
-  set_field(b, LIVE, u32(good));
+  if good { set_field(b, LIVE, 1u); } else { fail(b); }
 }

@@ -5,6 +5,7 @@
 #param slot_stride u32
 #param ring_length u32
 #param max_rollback u32
+#param slot_tag u32
 #param scales_at u32
 #param scale_bytes u32
 #param values_at u32
@@ -18,16 +19,35 @@ fn ring_index(head: u32, position: i32) -> u32 {
   return (head + params.ring_length + u32(position)) % params.ring_length;
 }
 
-fn token_byte(index: u32) -> u32 { return 8u + 4u * index; }
+fn token_byte(index: u32) -> u32 { return 12u + 4u * index; }
 fn scales_byte(index: u32) -> u32 { return params.scales_at + index * params.scale_bytes; }
 fn value_byte(index: u32) -> u32 { return params.values_at + index * params.value_bytes; }
 
-// Head and allowance.
-fn read_header(start: u32) -> vec2u {
-  return vec2u(state_word(start) % params.ring_length,
-               min(state_word(start + 4u), params.max_rollback));
+const UNKNOWN_COUNT = 0x7FFFFFFFu;
+
+struct Header {
+  head: u32,
+  allowance: u32,
+  count: u32,
+  tag: u32,
 }
 
-fn advanced(header: vec2u, count: i32) -> vec2u {
-  return vec2u(ring_index(header.x, count), min(header.y + u32(count), params.max_rollback));
+fn read_header(start: u32) -> Header {
+  let first = state_word(start);
+  return Header(first & 0xFFFFu, first >> 16u, state_word(start + 4u), state_word(start + 8u));
+}
+
+fn header_words(h: Header) -> vec3u { return vec3u(h.head | (h.allowance << 16u), h.count, h.tag); }
+
+fn accepts(h: Header) -> bool {
+  if h.tag == 0u { return (h.head | h.allowance | h.count) == 0u; }
+  return h.tag == params.slot_tag && h.head < params.ring_length &&
+         h.allowance <= min(params.max_rollback, h.count) && h.count <= UNKNOWN_COUNT;
+}
+
+// A negative count is at most the allowance.
+fn advanced(h: Header, count: i32) -> Header {
+  let total = select(min(h.count + u32(count), UNKNOWN_COUNT), UNKNOWN_COUNT, h.count == UNKNOWN_COUNT);
+  return Header(ring_index(h.head, count), min(h.allowance + u32(count), params.max_rollback), total,
+                params.slot_tag);
 }

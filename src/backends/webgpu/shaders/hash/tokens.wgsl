@@ -26,7 +26,7 @@ fn work(token: u32) {
       checked = id.x;
     } else {
       report(TOKEN_RANGE, token, id, params.vocab_size);
-      set_field(b, LIVE, 0u);
+      fail(b);
     }
   }
   plan_set(params.tokens_at + 2u * token, b);

@@ -1,4 +1,4 @@
-// The first fault of a layer: a flag, then the fields of Fault in batch/fault.hpp.
+// The first fault since the last one was raised: a flag, then the fields of Fault in device/fault.hpp.
 #include lib/int64
 #bind faults atomic_words
 
@@ -14,6 +14,11 @@ const SNAPSHOT_OFFSET = 9u;
 const ROW_RANGE = 11u;
 const ROLLBACK_COUNT = 15u;
 const STALE_SLOT = 16u;
+const FOREIGN_SLOT = 17u;
+const PAST_LENGTH_RANGE = 18u;
+const PAST_LENGTH_AHEAD = 19u;
+const PAST_LENGTH_BEHIND = 20u;
+const OPERATOR_OFFSET = 21u;
 
 fn report64(kind: u32, index: u32, value: Int64, limit: Int64) {
   if faults_swap(0u, 1u) != 0u { return; }

@@ -50,8 +50,8 @@ fn work(item: u32, lane: u32) {
   for (var back = part; back < params.ring_length; back += params.parts) {
     write_position(lane, b, start, count - 1 - i32(back));
   }
-  if part == 0u && lane < 2u && params.first_entry == 0u {
-    let header = advanced(vec2u(field(b, HEAD), field(b, ALLOWANCE)), count);
-    state_put(start + 4u * lane, header[lane], 4u);
+  if part == 0u && lane < 3u && params.first_entry == 0u {
+    let before = Header(field(b, HEAD), field(b, ALLOWANCE), field(b, COUNT), 0u);
+    state_put(start + 4u * lane, header_words(advanced(before, count))[lane], 4u);
   }
 }

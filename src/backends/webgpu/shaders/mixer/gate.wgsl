@@ -23,10 +23,12 @@ fn work(item: u32, lane: u32) {
   let stream = item % params.streams;
   let quads = (params.width + 3u) / 4u;
   let keys = local * (params.streams + 1u) * quads;
+  let counts = is_live(sequence_of(token)) && id_of(token) != NONE;
   var terms = vec4f();
   for (var quad = lane; quad < quads; quad += THREADS) {
     let d = 4u * quad;
-    let value = encode(projected_get(keys + params.streams * quads + quad));
+    // A gate of zero would not cancel a NaN.
+    let value = select(vec4u(), encode(projected_get(keys + params.streams * quads + quad)), counts);
     terms += gate_terms(projected_get(keys + stream * quads + quad),
                         decode(hidden_load(item * params.width + d, params.width - d)),
                         gate_weight_get(stream * quads + quad), decode(value));
@@ -36,11 +38,13 @@ fn work(item: u32, lane: u32) {
   if lane != 0u { return; }
   var gate = 0.0;
   var scale = 0.0;
-  if is_live(sequence_of(token)) && id_of(token) != NONE {
+  if counts {
     gate = gate_of(sums, f32(params.width), params.epsilon);
     scale = norm_scale_of(gate, sums, f32(params.width), params.conv_epsilon);
   }
   entries_set(scale_word(token, stream), bitcast<u32>(scale));
   entries_set(gate_word(token, stream), bitcast<u32>(gate));
-  if gates_given() { gates_set(item, bitcast<u32>(gate)); }
+  if gates_given() {
+    gates_set(item, select(bitcast<u32>(gate), 0x7FFFFFFFu, has_failed(sequence_of(token))));
+  }
 }

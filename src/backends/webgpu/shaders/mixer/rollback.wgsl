@@ -13,11 +13,16 @@ fn work(i: u32) {
   let start = slot_start(slot);
   let before = read_header(start);
   let count = counts_int(i);
-  if u32(narrow(count)) > before.y {
-    report(ROLLBACK_COUNT, i, count, before.y);
+  if narrow(count) == 0 { return; }
+  if !accepts(before) {
+    report(FOREIGN_SLOT, i, Int64(slot, 0u), 0u);
     return;
   }
-  let after = advanced(before, -i32(count.x));
+  if u32(narrow(count)) > before.allowance {
+    report(ROLLBACK_COUNT, i, count, before.allowance);
+    return;
+  }
+  let after = header_words(advanced(before, -i32(count.x)));
   state_put(start, after.x, 4u);
   state_put(start + 4u, after.y, 4u);
 }

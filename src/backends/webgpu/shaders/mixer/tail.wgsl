@@ -55,5 +55,6 @@ fn work(item: u32) {
   let at = row * params.width + d;
   var lanes = hidden_load(at, params.width - d);
   if is_live(b) { lanes = encode(decode(lanes) + memory_term(b, token, row % params.streams, d)); }
+  if has_failed(b) { lanes = NAN_LANES; }
   out_store(at, params.width - d, lanes);
 }

@@ -24,7 +24,7 @@ fn work(item: u32) {
   let c = item % quads * 4u;
   let count = params.channels - c;
   if is_void() {
-    result_store(row * params.channels + c, count, vec4u());
+    result_store(row * params.channels + c, count, NAN_LANES);
     return;
   }
   let s = span_holding(params.first_row + row);

@@ -4,26 +4,26 @@
 #bind codes bytes
 #bind scales bytes
 #bind biases bytes
-#bind ids ints
 #bind rows writable_bytes
 #param plane_bytes vec4u
+#param bad_word u32
 
 fn work(item: u32) {
   let sizes = params.plane_bytes;
   let words = (sizes + 3u) / 4u;
   let r = item / (words.x + words.y + words.z);
-  let id = ids_int(r);
-  if !in_table_window(id) && !writes_zeros(id) { return; }
   var i = item % (words.x + words.y + words.z);
+  let found = find_row(r, i == 0u);
+  if found.what == SKIP { return; }
   var plane = 0u;
   var to = r * (sizes.x + sizes.y + sizes.z);
   for (; i >= words[plane]; plane++) {
     i -= words[plane];
     to += sizes[plane];
   }
-  var word = 0u;
-  if in_table_window(id) {
-    let at = row_start(id) + 4u * i;
+  var word = select(0u, params.bad_word, found.what == BAD);
+  if found.what == READ {
+    let at = found.start + 4u * i;
     word = vec3u(codes_word(at.x), scales_word(at.y), biases_word(at.z))[plane];
   }
   rows_put(to + 4u * i, word, min(sizes[plane] - 4u * i, 4u));

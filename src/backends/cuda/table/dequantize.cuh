@@ -1,0 +1,104 @@
+// A block's dequantization of some rows of a table.
+//
+// Rows are random, so this is bound by latency. A block first finds its rows, a thread for each,
+// and then all of its threads read them, several pieces at a time.
+#pragma once
+
+#include "backends/cuda/common/launch.cuh"
+#include "backends/cuda/table/kernels.hpp"
+#include "backends/cuda/table/read_rows.cuh"
+
+namespace engram::cuda {
+
+constexpr int kRowThreads = 256;
+constexpr int kMostRows = kRowThreads / 2;  // of a block
+constexpr int kRowBlocksEach = 4;           // for each multiprocessor, before blocks take more rows
+
+/// One multiprocessor's place is left for a block that checks the batch.
+inline int rows_in_block(int64_t count, const Stream& stream) {
+  constexpr int kFewestRows = 8;
+  return clamp(ceil_div(count, kRowBlocksEach * stream.multiprocessors - 1), kFewestRows,
+               kMostRows);
+}
+
+template <class Traits>
+bool supports_eights(const RowArgs& args) {
+  return args.view_rows > 0 && all_aligned(8, args.format.width, args.format.group) &&
+         all_aligned(Eight<Traits>::kAlignment, args.planes[kCodes], args.strides[kCodes]) &&
+         all_aligned(16, args.out);
+}
+
+__device__ __forceinline__ RowBytes bytes_of_row(const RowArgs& table, int64_t row) {
+  RowBytes bytes;
+#pragma unroll
+  for (int p = 0; p < kPlanes; ++p) bytes.plane[p] = table.planes[p] + row * table.strides[p];
+  return bytes;
+}
+
+__device__ __forceinline__ void write_piece(const RowArgs& args, int64_t piece,
+                                            const Floats<8>& x) {
+  switch (args.dtype) {
+    case DType::kBf16: return write_eight(static_cast<Bf16*>(args.out) + 8 * piece, x);
+    case DType::kF16: return write_eight(static_cast<F16*>(args.out) + 8 * piece, x);
+    case DType::kF32: return write_eight(static_cast<float*>(args.out) + 8 * piece, x);
+    default: static_cast<uint2*>(args.out)[piece] = encode_e4m3(x);
+  }
+}
+
+template <class Traits, int kInFlight, bool kMayBeBad>
+__device__ void copy_by_eight(const RowArgs& args, const int64_t* rows, int64_t first, int count) {
+  const RowFormat& format = args.format;
+  const unsigned row_pieces = format.width / 8;
+  const unsigned pieces = count * row_pieces;
+  for (unsigned start = threadIdx.x; start < pieces; start += kInFlight * kRowThreads) {
+    Floats<8> x[kInFlight];
+    bool held[kInFlight];
+    // Pieces past the end and missing rows read something valid, so that no branch parts the loads.
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      const unsigned piece = min(start + j * kRowThreads, pieces - 1);
+      const int64_t row = rows[piece / row_pieces];
+      held[j] = row >= 0;
+      x[j] = Eight<Traits>::read(format, bytes_of_row(args, held[j] ? row : 0),
+                                 piece % row_pieces * 8);
+    }
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      const unsigned piece = start + j * kRowThreads;
+      if (piece >= pieces) break;
+      Floats<8> values = held[j] ? x[j] * format.scale : Floats<8>{};
+      if (kMayBeBad && !held[j] && rows[piece / row_pieces] == kBadRow) values = values * NAN;
+      write_piece(args, first * row_pieces + piece, values);
+    }
+  }
+}
+
+template <class Traits>
+__device__ void copy_by_one(const RowArgs& args, const int64_t* rows, int64_t first, int count) {
+  const RowFormat& format = args.format;
+#pragma unroll 1
+  for (int i = threadIdx.x; i < count * format.width; i += kRowThreads) {
+    const int64_t row = rows[i / format.width];
+    const float x = row < 0
+                        ? (row == kBadRow ? NAN : 0.0F)
+                        : decode_element<Traits>(format, bytes_of_row(args, row), i % format.width);
+    write_float(args.dtype, args.out, first * format.width + i, x);
+  }
+}
+
+/// Writes rows `first` to `first + count` of the call. `rows` has their places in the view, kNoRow
+/// for zeros, and if kMayBeBad, kBadRow for NaN.
+template <class Traits, bool kMayBeBad>
+__device__ __forceinline__ void dequantize_block(const RowArgs& args, bool by_eight,
+                                                 const int64_t* rows, int64_t first, int count) {
+  constexpr int kInFlight = Eight<Traits>::kInFlight;
+  if (kInFlight > 1 && by_eight && count * args.format.width <= 8 * kRowThreads) {
+    copy_by_eight<Traits, 1, kMayBeBad>(args, rows, first, count);
+  } else if (by_eight) {
+    copy_by_eight<Traits, kInFlight, kMayBeBad>(args, rows, first, count);
+  } else {
+    copy_by_one<Traits>(args, rows, first, count);
+  }
+}
+
+}  // namespace engram::cuda

@@ -1,1 +1,0 @@
-engram_part(backends/interface USES ops onnx_ops)

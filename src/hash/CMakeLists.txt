@@ -1,0 +1,1 @@
+engram_part(hash USES batch description)

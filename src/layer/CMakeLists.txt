@@ -1,0 +1,1 @@
+engram_part(layer USES mixer)

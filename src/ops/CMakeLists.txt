@@ -1,1 +1,0 @@
-engram_part(ops USES description batch device)

@@ -1,0 +1,140 @@
+#include "table/table.hpp"
+
+#include "base/error.hpp"
+#include "base/overlap.hpp"
+#include "table/lookup_call.hpp"
+
+namespace engram {
+namespace {
+
+constexpr int64_t kMaxReservedRows = int64_t{1} << 40;
+
+void expect_row_count(int64_t rows) {
+  if (rows < 0 || rows > kMaxReservedRows) {
+    bad_value("max_rows: {} is not from 0 to {}", rows, kMaxReservedRows);
+  }
+}
+
+std::vector<Tensor> borrowed_arrays(const StoredMatrix& stored) {
+  std::vector<Tensor> arrays;
+  for (int p = 0; p < kPlanes && plane_bytes(stored.format, p) > 0; ++p) {
+    const Extent& extent = stored.shards.front()[p];
+    if (extent.file || extent.owner) continue;
+    const int64_t bytes = stored.rows * plane_bytes(stored.format, p);
+    arrays.push_back(Tensor::dense(extent.data, DType::kU8, {bytes}, stored.place));
+  }
+  return arrays;
+}
+
+/// Rows whose planes lie side by side, as lookup_stored gives them.
+RowView view_of_stored(const RowFormat& format, Address data, int64_t count, int64_t max_bytes) {
+  const int64_t bytes = row_bytes(format);
+  RowView view{format, 0, count, aligned_shard_rows(format, count, max_bytes)};
+  for (int64_t first = 0; first < count; first += view.shard_rows) {
+    auto& planes = view.shards.emplace_back();
+    Address at = data + first * bytes;
+    for (int p = 0; p < kPlanes && plane_bytes(format, p) > 0; ++p) {
+      view.strides[p] = bytes;
+      planes[p] = at;
+      at = at + plane_bytes(format, p);
+    }
+  }
+  return view;
+}
+
+}  // namespace
+
+DType checked_activation(DType dtype) {
+  if (dtype != DType::kF32 && dtype != DType::kBf16 && dtype != DType::kF16) {
+    bad_value("dtype: {} is no type for a hidden state; use float32, bfloat16 or float16",
+              name_of(dtype));
+  }
+  return dtype;
+}
+
+Table::Table(std::shared_ptr<Context> context, const StoredMatrix& stored, DType dtype,
+             TableOptions options, Buffer owner)
+    : context_(std::move(context)),
+      borrowed_owner_(std::move(owner)),
+      borrowed_(borrowed_arrays(stored)),
+      format_name_(name_of(stored.format)),
+      dtype_(checked_activation(dtype)) {
+  options.threads = context_->queue(nullptr).threads;
+  placement_ = place_table(stored, context_->backend(), options);
+}
+
+Table::Table(std::shared_ptr<Context> context, const Table& other, DType dtype)
+    : context_(std::move(context)),
+      borrowed_owner_(other.borrowed_owner_),
+      borrowed_(other.borrowed_),
+      placement_(other.placement_),
+      format_name_(other.format_name_),
+      dtype_(dtype) {
+  if (context_->place() != other.context_->place()) {
+    bad_value("table: it is on {}, but the layer runs on {}", other.context_->device_name(),
+              context_->device_name());
+  }
+}
+
+void Table::expect_outside(std::string_view name, const Tensor& out) const {
+  for (const Tensor& array : borrowed_) expect_apart(name, out, "the table", array);
+}
+
+int64_t Table::workspace_bytes(int64_t rows) const {
+  expect_row_count(rows);
+  return Reservation::bytes_for(
+      *context_, [&](Scratch& scratch) { LookupCall::plan_largest(*this, rows, scratch); });
+}
+
+void Table::reserve(int64_t rows, const Tensor& buffer, Buffer owner) {
+  expect_row_count(rows);
+  expect_outside("buffer", buffer);
+  reservation_.reserve(
+      *context_, [&](Scratch& scratch) { LookupCall::plan_largest(*this, rows, scratch); }, buffer,
+      std::move(owner));
+}
+
+void Table::lookup(const Tensor& row_ids, const Tensor& out, engram_stream stream) {
+  LookupCall(shared_from_this(), row_ids, out, dtype_, false, stream).run();
+}
+
+void Table::lookup_stored(const Tensor& row_ids, const Tensor& out, engram_stream stream) {
+  LookupCall(shared_from_this(), row_ids, out, DType::kU8, false, stream).run();
+}
+
+void Table::dequantize(const Tensor& stored, const Tensor& row_ids, const Tensor& out,
+                       engram_stream stream) {
+  expect_present("stored", stored);
+  expect_dtype("stored", stored, {DType::kU8});
+  const Shape rows = stored.shape.slice(0, std::max(0, stored.rank() - 1));
+  expect_shape("stored", stored, rows.plus({row_bytes(format())}),
+               "any shape plus the bytes of a stored row");
+  expect_dtype("row_ids", row_ids, {DType::kI32, DType::kI64});
+  expect_shape("row_ids", row_ids, rows, "one for each stored row");
+  expect_present("out", out);
+  expect_dtype("out", out, {dtype_});
+  expect_shape("out", out, rows.plus({format().width}), "the rows' shape plus the row width");
+  expect_apart_from_input("out", out, "stored", stored);
+  expect_apart_from_input("out", out, "row_ids", row_ids);
+  expect_outside("out", out);
+  const int64_t count = rows.elements();
+  if (count == 0) return;
+
+  Lease lease(*context_, context_->queue(stream), [](Scratch&) {});
+  Staging& staging = lease.staging();
+  Backend& backend = context_->backend();
+  const HeldRows all{0, held().total, held().total};  // the rows may come from any range
+  const Tensor dense_ids = staging.make_contiguous(row_ids);
+  check_row_ids(dense_ids, all);
+  const IntArray ids = staging.input("row_ids", dense_ids, lease.queue()).ints();
+  const RowView view = view_of_stored(format(), staging.input("stored", stored, lease.queue()).data,
+                                      count, backend.max_buffer_bytes());
+  const Address to = staging.output("out", out).data;
+  lease.keep(shared_from_this());
+  backend.table_kernels().lookup(
+      {{RowSource::Kind::kGathered, &view, all, ids}, count, dtype_, to, lease.faults()},
+      lease.queue());
+  lease.finish();
+}
+
+}  // namespace engram
