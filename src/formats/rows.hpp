@@ -53,24 +53,24 @@ void decode_rows(const StoredMatrix& matrix, int64_t first, int64_t count, DType
 void decode_row(const RowFormat& format, const RowBytes& row, DType dtype, void* out);
 
 /// Rows `first_row` to `first_row + rows` of a table, where a device's kernels can read them.
-/// Any other row reads as zeros. CUDA gets one shard, and WebGPU one for each binding.
+/// Any other row reads as zeros. CUDA gets one block, and WebGPU one for each binding.
 struct RowView {
   RowFormat format;
   int64_t first_row = 0;
   int64_t rows = 0;
-  int64_t shard_rows = 1;
+  int64_t block_rows = 1;
   std::array<int64_t, kPlanes> strides{};  // bytes from one row to the next
-  std::vector<std::array<Address, kPlanes>> shards;
+  std::vector<std::array<Address, kPlanes>> blocks;
 
   bool holds(int64_t id) const { return id >= first_row && id - first_row < rows; }
 
   /// For a view of host memory that holds the row.
   RowBytes row(int64_t id) const {
     const int64_t local = id - first_row;
-    const int64_t shard = shards.size() == 1 ? 0 : local / shard_rows;
+    const int64_t block = blocks.size() == 1 ? 0 : local / block_rows;
     RowBytes bytes{};
     for (int p = 0; p < kPlanes; ++p) {
-      bytes.plane[p] = (shards[shard][p] + (local - shard * shard_rows) * strides[p]).as<uint8_t>();
+      bytes.plane[p] = (blocks[block][p] + (local - block * block_rows) * strides[p]).as<uint8_t>();
     }
     return bytes;
   }

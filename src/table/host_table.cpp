@@ -98,7 +98,7 @@ class HostTable final : public Placement {
 
   const RowView* in_place(int64_t count) const override {
     if (place_.is_host()) return &view_;
-    return mapped_view_.shards.empty() || (gathers_ && count > kMostRowsInPlace) ? nullptr
+    return mapped_view_.blocks.empty() || (gathers_ && count > kMostRowsInPlace) ? nullptr
                                                                                  : &mapped_view_;
   }
 
@@ -113,19 +113,19 @@ class HostTable final : public Placement {
 
   /// Pins exactly the rows. Memory that cannot be pinned still serves: every call then gathers.
   void map(const RowRange& range, Memory& device) {
-    if (view_.shards.size() != 1 || view_.rows == 0) return;
+    if (view_.blocks.size() != 1 || view_.rows == 0) return;
     // A borrowed array may be the mapping of a file that is larger than memory.
     if (!copy_ && range.bytes() > sysconf(_SC_PHYS_PAGES) / 10 * 9 * sysconf(_SC_PAGESIZE)) return;
     RowView mapped = view_;
     std::array<Buffer, kPlanes> mappings;
     for (int p = 0; p < kPlanes && view_.strides[p] > 0; ++p) {
       try {
-        mappings[p] = device.map_host(view_.shards[0][p].as<void>(), view_.rows * view_.strides[p]);
+        mappings[p] = device.map_host(view_.blocks[0][p].as<void>(), view_.rows * view_.strides[p]);
       } catch (const Error&) {
         return;
       }
       if (!mappings[p]) return;
-      mapped.shards[0][p] = address_of(mappings[p]);
+      mapped.blocks[0][p] = address_of(mappings[p]);
     }
     mappings_ = std::move(mappings);
     mapped_view_ = std::move(mapped);

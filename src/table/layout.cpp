@@ -24,12 +24,12 @@ int64_t BlockLayout::plane_offset(int64_t block, int plane) const {
 void BlockLayout::describe(RowView& view, FunctionRef<Address(int64_t)> address_of_block) const {
   view.format = format_;
   view.rows = rows_;
-  view.shard_rows = block_rows_;
+  view.block_rows = block_rows_;
   view.strides = strides_;
-  view.shards.assign(blocks(), {});
+  view.blocks.assign(blocks(), {});
   for (int64_t block = 0; block < blocks(); ++block) {
     for (int p = 0; p < kPlanes && strides_[p] > 0; ++p) {
-      view.shards[block][p] = address_of_block(block) + plane_offset(block, p);
+      view.blocks[block][p] = address_of_block(block) + plane_offset(block, p);
     }
   }
 }

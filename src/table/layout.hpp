@@ -40,11 +40,11 @@ class BlockLayout {
   std::array<int64_t, kPlanes> strides_{};
 };
 
-/// The rows of each shard, when an array that lies elsewhere is cut to fit a device's bindings.
+/// The rows of each block, when an array that lies elsewhere is cut to fit a device's bindings.
 /// Each cut is at a multiple of the alignment in every plane.
-inline int64_t aligned_shard_rows(const RowFormat& format, int64_t rows, int64_t max_shard_bytes) {
+inline int64_t aligned_block_rows(const RowFormat& format, int64_t rows, int64_t max_block_bytes) {
   constexpr int64_t kStep = BlockLayout::kAlignment;
-  return clamp(rows, 1, std::max(kStep, max_shard_bytes / row_bytes(format) / kStep * kStep));
+  return clamp(rows, 1, std::max(kStep, max_block_bytes / row_bytes(format) / kStep * kStep));
 }
 
 /// Starts to load every cache line of a row in host memory.

@@ -43,11 +43,11 @@ bool RowRange::is_in_files() const {
   return true;
 }
 
-RowView RowRange::view(int64_t max_shard_bytes) const {
-  RowView view{format(), first_row_, rows_, aligned_shard_rows(format(), rows_, max_shard_bytes)};
+RowView RowRange::view(int64_t max_block_bytes) const {
+  RowView view{format(), first_row_, rows_, aligned_block_rows(format(), rows_, max_block_bytes)};
   for (int p = 0; p < kPlanes; ++p) view.strides[p] = plane_bytes(format(), p);
-  for (int64_t row = 0; row == 0 || row < rows_; row += view.shard_rows) {
-    auto& planes = view.shards.emplace_back();
+  for (int64_t row = 0; row == 0 || row < rows_; row += view.block_rows) {
+    auto& planes = view.blocks.emplace_back();
     for (int p = 0; p < kPlanes && view.strides[p] > 0; ++p) {
       planes[p] = stored_.shards.front()[p].data + (first_row_ + row) * view.strides[p];
     }

@@ -29,9 +29,9 @@ std::vector<Tensor> borrowed_arrays(const StoredMatrix& stored) {
 /// Rows whose planes lie side by side, as lookup_stored gives them.
 RowView view_of_stored(const RowFormat& format, Address data, int64_t count, int64_t max_bytes) {
   const int64_t bytes = row_bytes(format);
-  RowView view{format, 0, count, aligned_shard_rows(format, count, max_bytes)};
-  for (int64_t first = 0; first < count; first += view.shard_rows) {
-    auto& planes = view.shards.emplace_back();
+  RowView view{format, 0, count, aligned_block_rows(format, count, max_bytes)};
+  for (int64_t first = 0; first < count; first += view.block_rows) {
+    auto& planes = view.blocks.emplace_back();
     Address at = data + first * bytes;
     for (int p = 0; p < kPlanes && plane_bytes(format, p) > 0; ++p) {
       view.strides[p] = bytes;

@@ -16,7 +16,7 @@ TEST(RowCache, AChildTakesOverASetThatWasHalfWrittenAtTheFork) {
   RowCache cache(kFormat, RowCache::useful_bytes(kFormat, 1));  // one set
   std::array<uint8_t, 16> row{1, 2, 3};
   std::array<uint8_t, 16> found{};
-  const RowView to{.format = kFormat, .rows = 1, .strides = {16}, .shards = {{{{found.data()}}}}};
+  const RowView to{.format = kFormat, .rows = 1, .strides = {16}, .blocks = {{{{found.data()}}}}};
 
   // The row of this insert cannot be read, so its thread stops in the handler, inside the lock.
   void* page = mmap(nullptr, 16, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

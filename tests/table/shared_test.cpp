@@ -14,7 +14,7 @@ class Shared : public testing::Test {
 
   /// A mark that only the users of the same memory can see.
   static uint8_t& first_byte(const Placement& table) {
-    return *table.in_place(1)->shards[0][kCodes].as<uint8_t>();
+    return *table.in_place(1)->blocks[0][kCodes].as<uint8_t>();
   }
 
   /// The system's segments that this process created.

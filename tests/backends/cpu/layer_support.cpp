@@ -27,9 +27,9 @@ TestLayer::TestLayer(Backend& backend, const LayerDescription& description, DTyp
       mixer_(backend.new_mixer_kernels(
           {description.mixer, constants_, fp8_projection, 2, hash_kernels_.get()})) {
   table_.format = description.table.format;
-  table_.rows = table_.shard_rows = description.table.rows;
+  table_.rows = table_.block_rows = description.table.rows;
   table_.strides[kCodes] = row_bytes(table_.format);
-  table_.shards = {{description.table.shards[0][kCodes].data}};
+  table_.blocks = {{description.table.shards[0][kCodes].data}};
 }
 
 TestResult TestLayer::forward(const TestCall& call, int threads) {

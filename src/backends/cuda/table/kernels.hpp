@@ -12,7 +12,7 @@ struct RowSource;
 
 namespace engram::cuda {
 
-/// A RowSource, whose view has one shard, and where its rows go.
+/// A RowSource, whose view has one block, and where its rows go.
 struct RowArgs {
   RowFormat format;
   const uint8_t* planes[kPlanes];

@@ -37,7 +37,7 @@ RowArgs row_args(const RowSource& source, int64_t count, DType dtype, void* out)
                .out = out,
                .dtype = dtype};
   for (int p = 0; p < kPlanes; ++p) {
-    args.planes[p] = view.rows > 0 ? view.shards[0][p].as<const uint8_t>() : nullptr;
+    args.planes[p] = view.rows > 0 ? view.blocks[0][p].as<const uint8_t>() : nullptr;
     args.strides[p] = view.strides[p];
   }
   return args;

@@ -36,17 +36,17 @@ void run_on_table(const Device& device, Dispatch& dispatch, const RowView& view,
       .set("is_first", 1);
   if (view.rows == 0) return dispatch.run_threads(threads);
   const int64_t size = device.fit("a row of the table", std::ranges::max(view.strides));
-  const int64_t shard_rows = view.shards.size() == 1 ? view.rows : view.shard_rows;
-  for_each_window(view.rows, shard_rows, [&](Window shard) {
-    for_each_window(shard.count, size, [&](Window part) {
+  const int64_t block_rows = view.blocks.size() == 1 ? view.rows : view.block_rows;
+  for_each_window(view.rows, block_rows, [&](Window block) {
+    for_each_window(block.count, size, [&](Window part) {
       for (int p = 0; p < kPlanes; ++p) {
         const int64_t bytes = plane_bytes(view.format, p);
         if (bytes == 0) continue;
-        const Address plane = view.shards[shard.first / shard_rows][p];
+        const Address plane = view.blocks[block.first / block_rows][p];
         dispatch.bind(kPlaneNames[p], plane + part.first * view.strides[p],
                       (part.count - 1) * view.strides[p] + bytes);
       }
-      dispatch.set("window_first", view.first_row + shard.first + part.first)
+      dispatch.set("window_first", view.first_row + block.first + part.first)
           .set("window_rows", part.count)
           .run_threads(threads);
       dispatch.set("is_first", 0);
