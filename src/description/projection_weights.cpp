@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/threads.hpp"
 #include "description/fp8_codes.hpp"
+#include "formats/encoding.hpp"
 
 namespace engram {
 namespace {

@@ -9,6 +9,7 @@
 #include <functional>
 #include <random>
 
+#include "formats/encoding.hpp"
 #include "table/gather.hpp"
 
 namespace engram {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "description/layer.hpp"
+#include "formats/encoding.hpp"
 #include "support.hpp"
 
 namespace engram::cpu {

@@ -4,6 +4,7 @@
 #include "backends/cuda/gemm/projection.hpp"
 #include "backends/cuda/hash/hash.hpp"
 #include "backends/cuda/mixer/kernels.hpp"
+#include "formats/encoding.hpp"
 
 namespace engram::cuda {
 namespace {
