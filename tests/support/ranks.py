@@ -4,6 +4,7 @@ Under torchrun it is one NCCL rank. Otherwise it forks three Gloo ranks, which s
 only once. A check that passes on a rank leaves a file in FOLDER/passed.
 """
 
+import dataclasses
 import datetime
 import os
 import sys
@@ -21,7 +22,10 @@ from flash_engram import distributed
 
 from .accuracy import assert_accurate
 from .arrays import Place
+from .checkpoints import qwen_model, write_qwen
 from .tables import write_table_in
+
+ON_ANY_COUNT = ["all_ranks", "past_lengths", "reads_and_traffic", "bad_call", "bad_read"]
 
 
 class Rank:
@@ -75,20 +79,40 @@ class Rank:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(dist, "all_to_all_single", recorded)
             layer.lookup(np.arange(len(self.stored)).repeat(2))
-        share = np.array_split(self.stored, self.last + 1)[self.rank]
-        assert layer.stats()["bytes_read"] == share.size
-        assert_array_equal(sent[-1].cpu().numpy(), np.tile(share, (self.last + 1, 1)))
+        shard = np.array_split(self.stored, self.last + 1)[self.rank]
+        assert layer.stats()["bytes_read"] == shard.size
+        assert_array_equal(sent[-1].cpu().numpy(), np.tile(shard, (self.last + 1, 1)))
+
+    def past_lengths(self):
+        """The rows must be those of the history that the slot rolls back to."""
+        layer, call = self.load(), self.place.call
+        ids, hidden = self.model.inputs(self.rng, (1, 9))
+        state, draft = layer.new_state(1, max_rollback=3), np.c_[ids[:, :4], ids[:, :3]]
+        first = call(layer, draft, hidden[:, :7], state=state)[:, :4]
+        rest = call(layer, ids[:, 4:], hidden[:, 4:], state=state, past_lengths=[4])
+        assert_accurate(np.concatenate([first, rest], 1), self.model, ids, hidden)
 
     def bad_call(self):
         layer = self.load()
         ids, hidden = self.model.inputs(self.rng, (1, 5))
-        if self.rank == self.last:
-            with pytest.raises(ValueError, match="input_ids"):
-                layer(ids + 1000, hidden)
-            with pytest.raises(ValueError, match="row_ids: 1000000"):
-                layer.lookup([1, 10**6])
-        else:
-            for _ in range(2):
+        for message, refused in [
+            ("input_ids", lambda: self.place.call(layer, ids + 1000, hidden)),
+            ("input_ids", lambda: layer.gates(None, hidden)),
+            ("hidden", lambda: layer(ids)),
+            ("hidden", lambda: layer(ids, hidden[..., :3])),
+            ("hidden", lambda: layer.gates(ids, None)),
+            ("hidden", lambda: layer.gates(ids, hidden[..., :3])),
+            ("unknown", lambda: layer.gates(ids, hidden, unknown=1)),
+            ("unknown", lambda: layer.prefetch(ids, unknown=1)),
+            ("unknown", lambda: layer.lookup([1], unknown=1)),
+            ("stream", lambda: layer.prefetch(ids, stream=0)),
+            ("out", lambda: layer.lookup([1], out=hidden)),
+            ("row_ids: 1000000", lambda: layer.lookup([1, 10**6])),
+        ]:
+            if self.rank == self.last:
+                with pytest.raises((TypeError, ValueError), match=message):
+                    refused()
+            else:
                 assert_accurate(layer(ids, hidden), self.model, ids, hidden)
         self.expect_one_process(layer)
 
@@ -101,6 +125,11 @@ class Rank:
         write_table_in("fp8" if self.rank else "bf16", self.folder / "other")
         with pytest.raises(fe.CheckpointError, match="bf16 on rank 0, but fp8 on rank 1"):
             distributed.load(self.folder / "other", device=self.device)
+        for part, message in ("table", "sampled rows"), ("key_norm", "fingerprint"):
+            model = qwen_model()
+            model = dataclasses.replace(model, **{part: getattr(model, part) + self.rank // 2})
+            with pytest.raises(fe.CheckpointError, match=f"{message} is .* on rank 2"):
+                distributed.load(write_qwen(self.folder / part, model), device=self.device)
 
     def bad_read(self):
         layer = self.load(table="disk")
@@ -131,7 +160,7 @@ def run_gloo_rank(folder, devices, rank):
     timeout = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{folder}/store", timeout, 3, rank)
     for device in devices:
-        run(folder, device, ["all_ranks", "two_ranks", "reads_and_traffic", "bad_call", "bad_read"])
+        run(folder, device, ["two_ranks", *ON_ANY_COUNT])
     run(folder, "reference", ["bad_load", "dead_rank"])
 
 
@@ -139,7 +168,7 @@ def main(folder, devices):
     (folder / "passed").mkdir(exist_ok=True)
     if dist.is_torchelastic_launched():
         dist.init_process_group("nccl", device_id=torch.device("cuda", 0))
-        run(folder, "cuda", ["all_ranks", "reads_and_traffic", "bad_call", "bad_read"])
+        run(folder, "cuda", ON_ANY_COUNT)
         dist.destroy_process_group()
         return
     for rank in range(3):

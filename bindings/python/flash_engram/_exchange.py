@@ -5,9 +5,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ._arrays import HOST
 from ._errors import CheckpointError
 from ._layer import Layer
+from ._torch_tensors import torch_device
 
 
 def backends_of(group: Any) -> dict[str, str]:
@@ -19,23 +19,25 @@ class RowExchange:
     """Three all-to-alls: how many rows each rank wants of each other, their ids, and the rows."""
 
     def __init__(
-        self, share: Layer, group: Any, first_rows: list[int], *, reads_can_fail: bool
+        self, shard: Layer, group: Any, first_rows: list[int], *, reads_can_fail: bool
     ) -> None:
-        self._share = share
+        self._shard = shard
         self._group = group
         self._reads_can_fail = reads_can_fail
-        on_cuda = share._cuda_index != HOST
-        self.home = torch.device(f"cuda:{share._cuda_index}" if on_cuda else "cpu")
+        self.rounds = 0
+        """How many fetches this rank has joined."""
+        self.home = torch_device(shard)
         """Where the layer's arrays live."""
         backends = backends_of(group)
-        if on_cuda and backends.get("cuda", "gloo") != "gloo":
+        if self.home.type == "cuda" and backends.get("cuda", "gloo") != "gloo":
             self._wire = self.home
         else:
             self._wire = torch.device("cpu" if "cpu" in backends else "cuda")
-        self._bounds = torch.tensor([*first_rows, share.table_rows], device=self.home)
+        self._bounds = torch.tensor([*first_rows, shard.table_rows], device=self.home)
 
     def fetch(self, ids: torch.Tensor) -> torch.Tensor:
         """The ids' shape plus (row_bytes). Each distinct row travels once; -1 gives zeros."""
+        self.rounds += 1
         # Sorted ids are grouped by their rank already, with any -1 before the first rank's.
         distinct, positions = torch.unique(ids, return_inverse=True)
         cuts = torch.searchsorted(distinct, self._bounds).to(self._wire)
@@ -48,18 +50,18 @@ class RowExchange:
         theirs = torch.empty(sum(owed), dtype=torch.int64, device=self._wire)
         dist.all_to_all_single(theirs, distinct[absent:].to(self._wire), owed, asked, self._group)
         served = self._serve(theirs.to(self.home)).to(self._wire)
-        rows = served.new_empty((len(distinct), self._share.row_bytes))
+        rows = served.new_empty((len(distinct), self._shard.row_bytes))
         rows[:absent] = 0
         dist.all_to_all_single(rows[absent:], served, asked, owed, self._group)
         stored = rows.to(self.home).index_select(0, positions.flatten())
-        return stored.view(*ids.shape, self._share.row_bytes)
+        return stored.view(*ids.shape, self._shard.row_bytes)
 
     def _serve(self, ids: torch.Tensor) -> torch.Tensor:
         if not self._reads_can_fail:
-            return self._share.lookup_stored(ids)
+            return self._shard.lookup_stored(ids)
         try:
             # Ids on the host make the call wait for its reads, and so raise their error.
-            rows = self._share.lookup_stored(ids.cpu())
+            rows = self._shard.lookup_stored(ids.cpu())
         except CheckpointError:
             self._failed_rank(dist.get_rank(self._group))
             raise

@@ -23,8 +23,8 @@ _MAX_CROP = 256
 
 
 class DecoderEngram(EngramLayer):
-    def _hold(self, layer: Layer) -> None:
-        super()._hold(layer)
+    def _hold(self, layer: Layer, key: str | None = None) -> None:
+        super()._hold(layer, key)
         # Asked here, as a compiled model cannot call the library.
         self._index, self._slot_bytes = layer.layer, layer.state_bytes()
 
@@ -35,14 +35,14 @@ class DecoderEngram(EngramLayer):
         if mask is not None:
             mask = mask.to(self.device, torch.bool)
         cache = kwargs.get("cache", kwargs.get("past_key_values"))
-        state = None if cache is None else self._state_in(cache.layers[self._index], *ids.shape)
+        state = None if cache is None else self._cached_state(cache.layers[self._index], *ids.shape)
         if kwargs.get("seq_idx") is None:
             out = self(ids, hidden, state=state, mask=mask)
         else:
             out = self._packed(ids, hidden, state, mask, kwargs["seq_idx"].to(self.device))
         return out.to(given)
 
-    def _state_in(self, entry: Any, sequences: int, tokens: int) -> EngramState:
+    def _cached_state(self, entry: Any, sequences: int, tokens: int) -> EngramState:
         """The state in the cache's entry for this layer, which is about to see `tokens` more."""
         for index, size, dtype in (_SLOTS, self._slot_bytes, torch.uint8), (_STALE, 1, torch.int32):
             if not entry.is_conv_states_initialized[index]:

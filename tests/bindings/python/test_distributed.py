@@ -43,9 +43,10 @@ def gloo(request, tmp_path_factory):
 def test_three_ranks_and_two_equal_one_process(device, gloo):
     gloo(device, "all_ranks", 3)
     gloo(device, "two_ranks", 3)
+    gloo(device, "past_lengths", 3)
 
 
-def test_a_rank_reads_its_share_and_sends_each_row_once_as_stored(device, gloo):
+def test_a_rank_reads_its_shard_and_sends_each_row_once_as_stored(device, gloo):
     gloo(device, "reads_and_traffic", 3)
 
 
@@ -66,5 +67,5 @@ def test_a_rank_that_dies_gives_the_others_an_error(gloo):
 def test_one_nccl_rank_under_torchrun(tmp_path):
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     expect_passed = launch(tmp_path, torchrun, [])
-    for check in ("all_ranks", "reads_and_traffic", "bad_call", "bad_read"):
+    for check in ("all_ranks", "past_lengths", "reads_and_traffic", "bad_call", "bad_read"):
         expect_passed("cuda", check, 1)
