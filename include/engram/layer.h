@@ -107,6 +107,12 @@ ENGRAM_API engram_status engram_layer_row_ids(engram_layer* layer, const engram_
 ENGRAM_API engram_status engram_layer_lookup(engram_layer* layer, const engram_tensor* row_ids,
                                              const engram_tensor* out, engram_stream stream);
 
+/* engram_table_advise for the rows of these tokens. If the batch's arrays, and its state if it has
+ * one, are all on the host, it is hashed there and the stream is not used. The state is only read.
+ */
+ENGRAM_API engram_status engram_layer_advise(engram_layer* layer, const engram_batch* batch,
+                                             engram_stream stream);
+
 /* Starts all that needs only the ids. It copies the batch's arrays, in the stream's order, so they
  * may be changed at once. */
 ENGRAM_API engram_status engram_layer_prefetch(engram_layer* layer, const engram_batch* batch,

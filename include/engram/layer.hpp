@@ -133,6 +133,11 @@ class Layer {
     api::check(engram_layer_dequantize(get(), stored.get(), out.get(), stream));
   }
 
+  void advise(const Batch& batch, engram_stream stream = nullptr) const {
+    const engram_batch tokens = batch.get();
+    api::check(engram_layer_advise(get(), &tokens, stream));
+  }
+
   [[nodiscard]] Pending prefetch(const Batch& batch, engram_stream stream = nullptr) const {
     const engram_batch tokens = batch.get();
     engram_pending* handle = nullptr;

@@ -48,6 +48,9 @@ typedef struct engram_table_stats {
   int64_t bytes_read;
   int64_t cached_bytes;
   double seconds_waited;
+  int64_t advice_pending; /* advised rows that are still to be read, now */
+  int64_t advice_read;    /* advised rows that were read ahead */
+  int64_t advice_dropped; /* advised rows that found no room, or whose read failed */
 } engram_table_stats;
 
 /* Reads only the table's tensors. options may be NULL. */
@@ -92,6 +95,13 @@ ENGRAM_API engram_status engram_table_wait(engram_table* table, engram_pending_l
 
 /* Needed after the wait too. Before it, drops the lookup, and waits for what has begun of it. */
 ENGRAM_API void engram_pending_lookup_free(engram_pending_lookup* pending);
+
+/* A hint that these rows will be looked up: a table on disk starts to read them, behind its
+ * lookups. The ids are copied. Those on the host are checked, and the stream is not used. Those on
+ * CUDA are taken in the stream's order, with no wait; for those on WebGPU the call waits. A lack of
+ * room and a failed read are no errors. */
+ENGRAM_API engram_status engram_table_advise(engram_table* table, const engram_tensor* row_ids,
+                                             engram_stream stream);
 
 /* Scratch for lookups of up to max_rows ids, as engram/layer.h describes it for a layer. With a
  * NULL buffer the library allocates that of one eager lookup at a time. */

@@ -67,6 +67,10 @@ class Table {
     api::check(engram_table_wait(get(), pending.get(), stream));
   }
 
+  void advise(const Tensor& row_ids, engram_stream stream = nullptr) const {
+    api::check(engram_table_advise(get(), row_ids.get(), stream));
+  }
+
   int64_t workspace_bytes(int64_t max_rows) const {
     int64_t bytes = 0;
     api::check(engram_table_workspace_bytes(get(), max_rows, &bytes));

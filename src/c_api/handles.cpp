@@ -60,7 +60,10 @@ engram_table_stats to_stats(const Table& table) {
           .hits = stats.hits,
           .bytes_read = stats.bytes_read,
           .cached_bytes = stats.cached_bytes,
-          .seconds_waited = stats.seconds_waited};
+          .seconds_waited = stats.seconds_waited,
+          .advice_pending = stats.advice_pending,
+          .advice_read = stats.advice_read,
+          .advice_dropped = stats.advice_dropped};
 }
 
 }  // namespace engram

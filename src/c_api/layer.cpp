@@ -148,6 +148,14 @@ engram_status engram_layer_dequantize(engram_layer* layer, const engram_tensor* 
   });
 }
 
+engram_status engram_layer_advise(engram_layer* layer, const engram_batch* batch,
+                                  engram_stream stream) {
+  return guarded([&] {
+    const BatchWithState in = to_batch(batch);
+    layer_of(layer).advise(in.args, in.state, stream);
+  });
+}
+
 engram_status engram_layer_prefetch(engram_layer* layer, const engram_batch* batch,
                                     engram_stream stream, engram_pending** pending) {
   return guarded([&] {

@@ -101,6 +101,11 @@ engram_status engram_table_wait(engram_table* table, engram_pending_lookup* pend
 
 void engram_pending_lookup_free(engram_pending_lookup* pending) { delete pending; }
 
+engram_status engram_table_advise(engram_table* table, const engram_tensor* row_ids,
+                                  engram_stream stream) {
+  return guarded([&] { table_of(table).advise(to_tensor("row_ids", row_ids), stream); });
+}
+
 engram_status engram_table_workspace_bytes(const engram_table* table, int64_t max_rows,
                                            int64_t* bytes) {
   return guarded([&] { required("bytes", bytes) = table_of(table).workspace_bytes(max_rows); });

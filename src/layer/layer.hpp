@@ -49,6 +49,7 @@ class Layer : public std::enable_shared_from_this<Layer> {
                const ActivationArgs& activations, engram_stream stream);
   void row_ids(const BatchArgs& batch, const std::shared_ptr<State>& state, const Tensor& out,
                engram_stream stream);
+  void advise(const BatchArgs& args, const std::shared_ptr<State>& state, engram_stream stream);
 
  private:
   std::string family_;

@@ -3,6 +3,7 @@
 
 #include "base/fork.hpp"
 #include "base/threads.hpp"
+#include "table/advice_queue.hpp"
 #include "table/batch_reader.hpp"
 #include "table/layout.hpp"
 #include "table/placement.hpp"
@@ -127,7 +128,8 @@ class DiskTable final : public Placement {
       : Placement(range),
         range_(range),
         cache_(range.format(), cache_size(range, options)),
-        workers_(std::min(options.threads, kMostThreads)) {
+        workers_(std::min(options.threads, kMostThreads)),
+        advice_([this](std::span<const int64_t> ids) { return read_ahead(ids); }) {
     // Rows are scattered, so the pages after one would be read for nothing.
     for (const auto& shard : range.stored().shards) {
       for (const Extent& extent : shard) {
@@ -145,11 +147,32 @@ class DiskTable final : public Placement {
 
   TableStats stats() const override {
     TableStats stats = Placement::stats();
+    stats.advice_pending = advice_.pending();  // first: once it is 0, the others are final
+    stats.advice_read = advice_read_;
+    stats.advice_dropped = advice_.dropped();
+    stats.bytes_read += stats.advice_read * row_bytes(format());
     stats.cached_bytes = cache_.cached_bytes();
     return stats;
   }
 
+  bool takes_advice() const override { return true; }
+  void advise(IntArray ids, int64_t count) noexcept override { advice_.push(ids, count, held()); }
+
  private:
+  int64_t read_ahead(std::span<const int64_t> ids) {
+    const BlockLayout layout(format(), std::ssize(ids));
+    const Buffer rows = allocate_host(layout.bytes());
+    const Buffer scratch = allocate_host(read_scratch_bytes(std::ssize(ids)));
+    std::vector<uint8_t> failed(ids.size());
+    RowView to;
+    layout.describe(to, address_of(rows));
+    const IntArray array{{const_cast<int64_t*>(ids.data())}, sizeof(int64_t)};
+    const TableStats added = read_rows({array, to, failed.data(), scratch.get(), 1}).added;
+    const int64_t failures = std::ranges::count(failed, 1);
+    advice_read_ += std::max<int64_t>(0, added.rows - added.hits - failures);
+    return failures;
+  }
+
   ReadResult read_rows(const RowRead& request) override {
     const DistinctRows rows(request, held());
     const int threads = std::min(request.threads, kMostThreads);
@@ -219,6 +242,8 @@ class DiskTable final : public Placement {
   RowRange range_;
   RowCache cache_;
   WorkerPool workers_;
+  std::atomic<int64_t> advice_read_ = 0;
+  AdviceQueue advice_;  // last: its thread uses the above
 };
 
 }  // namespace

@@ -16,6 +16,9 @@ struct TableStats {
   int64_t bytes_read = 0;
   int64_t cached_bytes = 0;
   double seconds_waited = 0;
+  int64_t advice_pending = 0;
+  int64_t advice_read = 0;
+  int64_t advice_dropped = 0;
 };
 
 /// The copy of some rows, as they are stored, into host memory.
@@ -48,6 +51,11 @@ class Placement {
 
   /// For a count that gathers. Gives the error of the first row that failed; all others are read.
   [[nodiscard]] std::exception_ptr read(const RowRead& request);
+
+  /// A hint that these rows will be read. It copies the ids, which are in host memory and may be
+  /// anything, and waits for nothing.
+  virtual bool takes_advice() const { return false; }
+  virtual void advise(IntArray /*ids*/, int64_t /*count*/) noexcept {}
 
   virtual TableStats stats() const;
 

@@ -1,5 +1,6 @@
 #include "table/table.hpp"
 
+#include "base/contiguous.hpp"
 #include "base/error.hpp"
 #include "base/overlap.hpp"
 #include "table/lookup_call.hpp"
@@ -100,6 +101,33 @@ void Table::lookup(const Tensor& row_ids, const Tensor& out, engram_stream strea
 
 void Table::lookup_stored(const Tensor& row_ids, const Tensor& out, engram_stream stream) {
   LookupCall(shared_from_this(), row_ids, out, DType::kU8, false, stream).run();
+}
+
+void Table::advise(const Tensor& row_ids, engram_stream stream) {
+  expect_present("row_ids", row_ids);
+  expect_dtype("row_ids", row_ids, {DType::kI32, DType::kI64});
+  const int64_t count = row_ids.elements();
+  if (count == 0) return;
+  if (row_ids.place.is_host()) {
+    const ContiguousHostArray ids(row_ids);
+    check_row_ids(ids.tensor(), held());
+    return placement_->advise(ids.tensor().ints(), count);
+  }
+  if (!placement_->takes_advice() && row_ids.place == context_->place()) return;
+  Lease lease(*context_, context_->queue(stream), [](Scratch&) {});
+  advise_in_stream(lease.staging().input("row_ids", row_ids, lease.queue()).ints(), count, lease);
+}
+
+void Table::advise_in_stream(IntArray ids, int64_t count, Lease& lease) {
+  const int64_t bytes = count * ids.element_bytes;
+  const IntArray on_host{lease.scratch().pinned(bytes), ids.element_bytes};
+  Backend& backend = context_->backend();
+  lease.keep(shared_from_this());
+  backend.download_pinned(on_host.data.as<void>(), ids.data, bytes, lease.queue());
+  backend.run_on_host(
+      [placement = placement_.get(), on_host, count] { placement->advise(on_host, count); },
+      lease.queue());
+  lease.finish();
 }
 
 void Table::dequantize(const Tensor& stored, const Tensor& row_ids, const Tensor& out,

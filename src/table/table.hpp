@@ -41,6 +41,11 @@ class Table : public std::enable_shared_from_this<Table> {
   void lookup(const Tensor& row_ids, const Tensor& out, engram_stream stream);
   void lookup_stored(const Tensor& row_ids, const Tensor& out, engram_stream stream);
 
+  void advise(const Tensor& row_ids, engram_stream stream);
+
+  /// advise() for contiguous ids on the GPU, as the last step of a call.
+  void advise_in_stream(IntArray ids, int64_t count, Lease& lease);
+
   /// `row_ids` is optional.
   void dequantize(const Tensor& stored, const Tensor& row_ids, const Tensor& out,
                   engram_stream stream);

@@ -1,4 +1,6 @@
 // A table and a hasher through the C++ interface, against the layer that they make up.
+#include <thread>
+
 #include "fixture.hpp"
 
 namespace {
@@ -26,6 +28,22 @@ TEST(Table, WithAHasherItGivesTheRowsThatTheLayerFetches) {
   layer.forward({.input_ids = prompt.ids_from(0, 50), .rows = out},
                 {.hidden = prompt.part(found, 0, 50)});
   EXPECT_TRUE(agree(prompt, found, prompt.run_whole(layer)));
+}
+
+TEST(Table, AdviceFromBothTheLayerAndTheTableSparesACallItsReads) {
+  const engram::Layer layer = small_layer("disk");
+  const int64_t heads = layer.info().heads;
+  const Prompt by_tokens(layer, 90, 1);
+  const Prompt by_rows(layer, 90, 2);
+  std::vector<int64_t> row_ids(90 * heads);
+  layer.row_ids({.input_ids = by_rows.ids_from(0, 90)}, engram::Tensor(row_ids, {1, 90, heads}));
+  layer.advise({.input_ids = by_tokens.ids_from(0, 90)});
+  layer.embedding().advise(row_ids);
+  while (layer.stats().advice_pending > 0) std::this_thread::yield();
+  for (const Prompt* prompt : {&by_tokens, &by_rows}) {
+    EXPECT_TRUE(agree(*prompt, prompt->run_whole(layer), prompt->run_whole(small_layer())));
+  }
+  EXPECT_EQ(layer.stats().hits, 180 * heads);
 }
 
 TEST(Table, ALayerKeepsTheOneThatItWasGivenAlive) {

@@ -178,6 +178,9 @@ def test_stats_count_hits_bytes_and_time(device, tables):
             "hits": 2 + cached,
             "bytes_read": 90 * (6 - cached),
             "cached_bytes": 90 * cached,
+            "advice_pending": 0,
+            "advice_read": 0,
+            "advice_dropped": 0,
         }
 
 

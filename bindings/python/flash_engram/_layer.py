@@ -284,6 +284,15 @@ class Layer(Loaded):
         """`Table.dequantize`, in the layer's dtype."""
         return self._table.dequantize(stored, row_ids, out=out, stream=stream)
 
+    def advise(
+        self, input_ids: Array, *, stream: int | None = None, **batch: Unpack[Batch]
+    ) -> None:
+        """`Table.advise` for the rows of these tokens, such as those of a prompt that still waits.
+
+        Tokens on the host are hashed there, without the stream, unless a GPU's state is given.
+        """
+        self._native.advise(input_ids, batch, current_stream(self._cuda_index, stream))
+
     def prefetch(
         self, input_ids: Array, *, stream: int | None = None, **batch: Unpack[Batch]
     ) -> Pending:

@@ -150,6 +150,14 @@ class Table(Loaded):
         self._native.wait(pending._native, current_stream(self._cuda_index, stream))
         return pending._out
 
+    def advise(self, row_ids: Array, *, stream: int | None = None) -> None:
+        """Starts to read these rows from the disk, behind any lookups, and returns at once.
+
+        It is a hint: a lack of room and a failed read are no errors. Ids on CUDA are taken in the
+        stream's order, and those on the host at once.
+        """
+        self._native.advise(row_ids, current_stream(self._cuda_index, stream))
+
     def workspace_bytes(self, max_rows: int) -> int:
         """The size of a `buffer` for `reserve`."""
         return self._native.workspace_bytes(integer("max_rows", max_rows))
@@ -167,8 +175,8 @@ class Table(Loaded):
     def stats(self) -> dict[str, float]:
         """Totals of the rows that the host has gathered.
 
-        The keys are rows, hits (rows that needed no read from disk), bytes_read, cached_bytes and
-        seconds_waited.
+        The keys are rows, hits (rows that needed no read from disk), bytes_read, cached_bytes,
+        seconds_waited, and the rows of `advise`: advice_pending, advice_read and advice_dropped.
         """
         return self._native.stats()
 

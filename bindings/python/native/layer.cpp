@@ -111,6 +111,11 @@ void row_ids(const Layer& layer, nb::handle input_ids, const nb::dict& fields, n
   });
 }
 
+void advise(const Layer& layer, nb::handle input_ids, const nb::dict& fields, Stream stream) {
+  const Batch batch(input_ids, fields, stream);
+  run([&] { return engram_layer_advise(layer.handle.get(), batch.get(), handle_of(stream)); });
+}
+
 Pending prefetch(const Layer& layer, nb::handle input_ids, const nb::dict& fields, Stream stream) {
   engram_layer* handle = layer.get();
   const Batch batch(input_ids, fields, stream);
@@ -143,6 +148,7 @@ void bind_layer(nb::module_& module) {
       .def("reserve", &reserve, one, one, maybe, one)
       .def("forward", &forward, maybe, one, maybe, maybe, maybe, one)
       .def("row_ids", &row_ids, maybe, one, one, one)
+      .def("advise", &advise, maybe, one, one)
       .def("prefetch", &prefetch, maybe, one, one)
       .def("apply", &apply, one, maybe, maybe, maybe, one);
   module.def("load", &load, one, one, maybe, maybe);

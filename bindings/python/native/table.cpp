@@ -47,6 +47,9 @@ nb::dict stats(const Table& table) {
   fields["bytes_read"] = stats.bytes_read;
   fields["cached_bytes"] = stats.cached_bytes;
   fields["seconds_waited"] = stats.seconds_waited;
+  fields["advice_pending"] = stats.advice_pending;
+  fields["advice_read"] = stats.advice_read;
+  fields["advice_dropped"] = stats.advice_dropped;
   return fields;
 }
 
@@ -90,6 +93,11 @@ void wait(const Table& table, PendingLookup& pending, Stream stream) {
   });
 }
 
+void advise(const Table& table, nb::handle row_ids, Stream stream) {
+  const Array ids("row_ids", row_ids, stream);
+  run([&] { return engram_table_advise(table.handle.get(), ids.get(), handle_of(stream)); });
+}
+
 int64_t workspace_bytes(const Table& table, int64_t max_rows) {
   int64_t bytes = 0;
   check(engram_table_workspace_bytes(table.handle.get(), max_rows, &bytes));
@@ -126,6 +134,7 @@ void bind_table(nb::module_& module) {
       .def("dequantize", &dequantize, maybe, maybe, one, one)
       .def("prefetch", &prefetch, maybe, one, one)
       .def("wait", &wait)
+      .def("advise", &advise, maybe, one)
       .def("workspace_bytes", &workspace_bytes)
       .def("reserve", &reserve, one, maybe, one)
       .def("check", &check_faults);
