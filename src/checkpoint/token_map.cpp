@@ -1,8 +1,6 @@
 #include "checkpoint/token_map.hpp"
 
-#include <unicode/normalizer2.h>
-#include <unicode/uchar.h>
-#include <unicode/uniset.h>
+#include <unicode/utf8.h>  // macros only: the library is not linked with ICU
 
 #include <algorithm>
 #include <unordered_map>
@@ -14,59 +12,55 @@
 namespace engram {
 namespace {
 
-using Text = icu::UnicodeString;
+using Text = std::u32string;
 
-void expect_success(UErrorCode status) {
-  if (U_FAILURE(status) != 0) fail(ENGRAM_ERROR_INTERNAL, "ICU failed: {}", u_errorName(status));
+// From cmake/unicode_folds.cpp. kChanged is sorted, and its entry i folds to kFolds from
+// kFoldStarts[i] to the next start. kWhiteSpace ends with a zero.
+#include "unicode_folds.inc"
+
+/// Bytes that are not UTF-8 become U+FFFD.
+Text from_utf8(const std::string& bytes) {
+  Text text;
+  const auto size = static_cast<int32_t>(bytes.size());
+  for (int32_t i = 0; i < size;) {
+    UChar32 c = 0;
+    U8_NEXT_OR_FFFD(bytes.data(), i, size, c);
+    text += static_cast<char32_t>(c);
+  }
+  return text;
 }
 
-/// The models were trained on a map made by the `tokenizers` library, whose normal forms and marks
-/// are those of Unicode 9. Younger characters must pass unchanged, whatever ICU knows of them.
-class Normalizer {
- public:
-  Normalizer() {
-    UErrorCode status = U_ZERO_ERROR;
-    known_.applyPattern(u"[:age=9.0:]", status).freeze();
-    nfkd_ = icu::Normalizer2::getNFKDInstance(status);  // NFKC and then NFD
-    expect_success(status);
-  }
+/// The character decomposed, without marks, and in lower case.
+Text fold(char32_t c) {
+  const auto* found = std::ranges::lower_bound(kChanged, c);
+  if (found == std::end(kChanged) || *found != c) return {c};
+  const auto index = found - kChanged;
+  return {kFolds + kFoldStarts[index], kFolds + kFoldStarts[index + 1]};
+}
 
-  /// Empty for a token of nothing but marks, or of white space that is more than blanks.
-  Text operator()(const Text& token) const {
-    UErrorCode status = U_ZERO_ERROR;
-    Text decomposed;
-    icu::FilteredNormalizer2(*nfkd_, known_).normalize(token, decomposed, status);
-    expect_success(status);
-    Text out;
-    for (int32_t i = 0; i < decomposed.length(); i = decomposed.moveIndex32(i, 1)) {
-      const UChar32 c = decomposed.char32At(i);
-      if ((U_GET_GC_MASK(c) & U_GC_M_MASK) != 0 && known_.contains(c) != 0) continue;
+/// Empty for a token of nothing but marks, or of white space that is more than blanks.
+Text normalize(const Text& token) {
+  Text out;
+  for (const char32_t original : token) {
+    for (const char32_t c : fold(original)) {
       if (c != ' ' && c != '\t' && c != '\r' && c != '\n') {
-        out.append(u_tolower(c));
-      } else if (out.endsWith(u" ", 1) == 0) {
-        out.append(u' ');
+        out += c;
+      } else if (!out.ends_with(U' ')) {
+        out += U' ';
       }
     }
-    // The published code protects a lone space as U+E000, so that character becomes a space too.
-    return out == u" " ? out : strip(out).findAndReplace(u"\uE000", u" ");
   }
-
- private:
-  static Text strip(const Text& text) {
-    int32_t begin = 0;
-    int32_t end = text.length();
-    while (begin < end && u_isUWhiteSpace(text[begin]) != 0) ++begin;
-    while (begin < end && u_isUWhiteSpace(text[end - 1]) != 0) --end;
-    return {text, begin, end - begin};
-  }
-
-  icu::UnicodeSet known_;
-  const icu::Normalizer2* nfkd_ = nullptr;
-};
+  if (out == U" ") return out;
+  out.erase(out.find_last_not_of(kWhiteSpace) + 1);
+  out.erase(0, out.find_first_not_of(kWhiteSpace));
+  // The published code protects a lone space as U+E000, so that character becomes a space too.
+  std::ranges::replace(out, U'\uE000', U' ');
+  return out;
+}
 
 /// A byte-level vocabulary writes printable bytes as themselves, and the other 68 as U+0100 on.
 /// -1 for a character that is neither.
-int byte_of(char16_t c) {
+int byte_of(int c) {
   if ((c > 32 && c < 127) || (c > 160 && c < 256 && c != 173)) return c;
   const int n = c - 256;
   if (n < 0 || n > 67) return -1;
@@ -74,16 +68,14 @@ int byte_of(char16_t c) {
   return n <= 32 ? n : n - 33 + 127;
 }
 
-/// Bytes that are not UTF-8 become U+FFFD.
-Text decode(const std::string& token) {
-  Text spelled = Text::fromUTF8(token);
+Text decode(const Text& spelled) {
   std::string bytes;
-  for (int32_t i = 0; i < spelled.length(); ++i) {
-    const int byte = byte_of(spelled[i]);
+  for (const char32_t c : spelled) {
+    const int byte = byte_of(static_cast<int>(c));
     if (byte < 0) return spelled;  // an added token, which is plain text
     bytes += static_cast<char>(byte);
   }
-  return Text::fromUTF8(bytes);
+  return from_utf8(bytes);
 }
 
 std::vector<std::string> tokens_of(const Json& tokenizer) {
@@ -114,17 +106,13 @@ std::vector<std::string> tokens_of(const Json& tokenizer) {
 }
 
 std::vector<int32_t> compress(const std::vector<std::string>& tokens) {
-  const Normalizer normalize;
-  std::unordered_map<std::string, int32_t> ids;
+  std::unordered_map<Text, int32_t> ids;
   std::vector<int32_t> map;
   for (const std::string& token : tokens) {
-    const Text text = decode(token);
-    std::string key;
-    if (text.indexOf(u'\uFFFD') >= 0) {
-      key = token;  // part of a character
-    } else {
-      const Text normal = normalize(text);
-      (normal.isEmpty() != 0 ? text : normal).toUTF8String(key);
+    Text key = from_utf8(token);  // as it is spelled, if it is part of a character
+    if (const Text text = decode(key); text.find(U'\uFFFD') == Text::npos) {
+      key = normalize(text);
+      if (key.empty()) key = text;
     }
     map.push_back(ids.try_emplace(std::move(key), static_cast<int32_t>(ids.size())).first->second);
   }
