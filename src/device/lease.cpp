@@ -127,7 +127,6 @@ void Lease::expect_joinable(Queue queue) const {
     bad_value("pending: its prefetch was {}, so its second half must be too",
               captured_ ? "captured in a graph" : "made outside a graph");
   }
-  if (!captured_) context_.faults().poll();
 }
 
 void Lease::join(Queue queue) {

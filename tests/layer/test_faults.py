@@ -79,10 +79,7 @@ def test_a_failed_read_spoils_only_the_sequences_that_need_it(model, rng, tmp_pa
             return layer.apply(layer.prefetch(ids, state=state), hidden)
         return layer(ids, hidden, state=state)
 
-    import torch
-
     given = place.put((np.stack([lost.ids, cached.ids]), np.stack([lost.hidden, cached.hidden])))
-    torch.cuda._sleep(50_000_000)  # so that the fault comes after both halves
     out = to_numpy(call(*given))
     with pytest.raises(fe.CheckpointError, match="cut short"):
         layer.check(wait=False)

@@ -40,8 +40,10 @@ def assert_has_weights(layer, model, key, value, rng):
     """In float32, one code that is a step off in a typical weight is past the bound."""
     model = dataclasses.replace(model, key_weight=key, value_weight=value)
     for tokens in (3, 40):
-        ids, hidden = model.inputs(rng, (1, tokens), layer.dtype)
-        assert_accurate(layer(ids, hidden), model, ids, hidden)
+        # The bound of a 16-bit type compares two errors, and so needs more tokens than one call.
+        ids, hidden = model.inputs(rng, (120 // tokens, 1, tokens), layer.dtype)
+        out = np.concatenate([layer(*call) for call in zip(ids, hidden, strict=True)])
+        assert_accurate(out, model, ids[:, 0], hidden[:, 0])
 
 
 def quantized(key, value):

@@ -76,10 +76,9 @@ void expect_usable(int index) {
 
 }  // namespace
 
-void* find_in_driver(const char* name) {
-  constexpr unsigned kInterfaceVersion = 12000;
+void* find_in_driver(const char* name, unsigned version) {
   void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &function, kInterfaceVersion, cudaEnableDefault),
+  check(cudaGetDriverEntryPointByVersion(name, &function, version, cudaEnableDefault),
         "opening the driver");
   return function;
 }

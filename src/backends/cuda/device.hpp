@@ -126,8 +126,13 @@ class Device final : public Backend {
 };
 
 /// The library does not link the driver, so that it loads without one.
-void* find_in_driver(const char* name);
+void* find_in_driver(const char* name, unsigned version = 12000);
 #define ENGRAM_DRIVER(function) reinterpret_cast<decltype(&(function))>(find_in_driver(#function))
+
+/// The runtime numbers its errors as the driver does.
+inline void check_driver(CUresult result, const char* doing) {
+  check(static_cast<cudaError_t>(result), doing);
+}
 
 std::shared_ptr<const TableKernels> new_table_kernels(Device& device);
 std::shared_ptr<const OperatorKernels> new_operator_kernels(Device& device);

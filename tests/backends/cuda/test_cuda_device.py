@@ -46,6 +46,30 @@ def test_calls_on_two_streams_do_not_share_scratch_at_once(layer, model, rng):
         assert_accurate(out, model, ids, hidden)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_decoding_far_ahead_of_the_gpu_with_new_arrays_sizes_and_streams(load, model, rng, dtype):
+    """Repeated calls become one graph, which is patched while its earlier launches still wait."""
+    import torch
+
+    layer, steps = load("cuda", dtype), 120
+    ids, hidden = model.inputs(rng, (6, steps), dtype)
+    given = [to_torch(array.swapaxes(0, 1)[:, :, None], "cuda") for array in (ids, hidden)]
+    out, state = torch.empty_like(given[1]), layer.new_state(6)
+    slots = torch.arange(6, device="cuda")
+    for step in range(steps):
+        if step % 40 == 0:
+            torch.cuda.synchronize()
+            stream = torch.cuda.Stream()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(SPIN_CYCLES // 100)
+            cut = rng.integers(1, 6) if step % 40 > 25 else 3
+            for part in (slice(cut), slice(cut, 6)):
+                arrays = (array[step, part] for array in given)
+                layer(*arrays, state=state, slots=slots[part], out=out[step, part])
+    torch.cuda.synchronize()
+    assert_accurate(to_numpy(out)[:, :, 0].swapaxes(0, 1), model, ids, hidden)
+
+
 def test_pinned_host_ids_may_change_once_the_call_returns(layer, model, rng):
     import torch
 

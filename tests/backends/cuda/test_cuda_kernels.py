@@ -127,10 +127,10 @@ def test_a_bad_token_stops_only_its_own_long_sequence(layer, model, rng):
     out = GPU.call(layer, ids, hidden, state=state)
     with pytest.raises(ValueError, match=r"^input_ids: token 16777 is -5"):
         layer.check()
-    np.testing.assert_array_equal(out[1], hidden[1])
+    assert np.isnan(out[1]).all()
     assert_accurate(out[::2], model, ids[::2], hidden[::2])
     assert [a == b for a, b in zip(saved(state), before, strict=True)] == [False, True, False]
-    assert (GPU.call(layer.row_ids, ids)[1] == -1).all()
+    assert (GPU.call(layer.row_ids, ids)[1] == -2).all()
     with pytest.raises(ValueError, match=r"^input_ids"):
         layer.check()
 
@@ -145,7 +145,7 @@ def test_a_slot_named_by_two_far_sequences(layer, model, rng):
     out = GPU.call(layer, ids, hidden, state=state, slots=slots)
     with pytest.raises(ValueError, match=repeated):
         layer.check()
-    np.testing.assert_array_equal(out[pair], hidden[pair])
+    assert np.isnan(out[pair]).all()
     others = np.delete(np.arange(count), pair)
     assert_accurate(out[others], model, ids[others], hidden[others])
 

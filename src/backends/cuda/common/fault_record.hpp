@@ -25,7 +25,7 @@ struct FaultRecord {
 #ifdef __CUDACC__
 /// Keeps the fault if it is the first since the host took one. Returns whether it is one.
 __device__ __forceinline__ bool report(FaultRecord* record, const Fault& fault) {
-  if (!fault) return false;
+  if (__builtin_expect(!fault, true)) return false;
   volatile FaultMailbox* mailbox = record->mailbox;
   const uint32_t number = mailbox->taken;
   if (atomicCAS(&record->claimed, number, number + 1) == number) {

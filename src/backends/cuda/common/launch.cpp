@@ -6,15 +6,11 @@
 #include <mutex>
 #include <tuple>
 
+#include "backends/cuda/common/launch_graph.hpp"
 #include "backends/cuda/device.hpp"
 
 namespace engram::cuda {
 namespace {
-
-/// The runtime numbers its errors as the driver does.
-void check_driver(CUresult result, const char* doing) {
-  check(static_cast<cudaError_t>(result), doing);
-}
 
 /// The driver's handles of the kernels that have been launched. Any thread may use it.
 class Functions {
@@ -58,12 +54,14 @@ class Functions {
 
 }  // namespace
 
-void launch_kernel(const void* kernel, const Grid& grid, const Stream& stream, const void* args) {
+void launch_kernel(const void* kernel, const Grid& grid, const Stream& stream,
+                   std::span<const std::byte> args) {
   static const auto launch = ENGRAM_DRIVER(cuLaunchKernelEx);
   static Functions& functions = *new Functions;  // a thread may still launch during exit()
 
   // The limit is the device's and not this launch's, so that it never has to be set again.
   CUfunction function = functions.find(kernel, grid.shared_bytes > 0 ? stream.shared_bytes : 0);
+  if (stream.noted != nullptr) return stream.noted->add(function, grid, args);
 
   CUlaunchAttribute attributes[] = {{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION},
                                     {CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT}};
@@ -79,7 +77,7 @@ void launch_kernel(const void* kernel, const Grid& grid, const Stream& stream, c
                               .hStream = stream.handle,
                               .attrs = attributes,
                               .numAttrs = stream.overlaps ? 1U + grid.max_shared_carveout : 0};
-  void* parameters[] = {const_cast<void*>(args)};
+  void* parameters[] = {const_cast<std::byte*>(args.data())};
   check_driver(launch(&config, function, parameters, nullptr), "launching a kernel");
 }
 

@@ -16,7 +16,8 @@ constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 
 template <class Args>
 void launch(void (*kernel)(Args), const Grid& grid, const Stream& stream, const Args& args) {
-  launch_kernel(reinterpret_cast<const void*>(kernel), grid, stream, &args);
+  launch_kernel(reinterpret_cast<const void*>(kernel), grid, stream,
+                std::as_bytes(std::span(&args, 1)));
 }
 
 /// For a kernel that loops with for_each_item.

@@ -1,6 +1,8 @@
 // The host's side of a kernel launch. Kernels' files use it through launch.cuh.
 #pragma once
 
+#include <span>
+
 #include "backends/cuda/common/stream.hpp"
 
 namespace engram::cuda {
@@ -14,8 +16,9 @@ struct Grid {
   bool max_shared_carveout = false;
 };
 
-/// Launches a __global__ function of one parameter, which `args` points to. It is a programmatic
+/// Launches a __global__ function of one parameter, whose bytes `args` are. It is a programmatic
 /// dependent launch if the stream overlaps kernels. The stream's device must be current.
-void launch_kernel(const void* kernel, const Grid& grid, const Stream& stream, const void* args);
+void launch_kernel(const void* kernel, const Grid& grid, const Stream& stream,
+                   std::span<const std::byte> args);
 
 }  // namespace engram::cuda

@@ -7,12 +7,15 @@
 
 namespace engram::cuda {
 
+struct Launches;
+
 /// Where a kernel is launched.
 struct Stream {
   cudaStream_t handle = nullptr;
   int multiprocessors = 0;
-  int shared_bytes = 0;   // the most that one block may ask for
-  bool overlaps = false;  // a kernel may start while the one before it ends; see ptx/pdl.cuh
+  int shared_bytes = 0;       // the most that one block may ask for
+  bool overlaps = false;      // a kernel may start while the one before it ends; see ptx/pdl.cuh
+  Launches* noted = nullptr;  // if set, launches are only noted there; see launch_graph.hpp
 };
 
 /// Throws unless the status is success. `doing` completes "CUDA failed while".

@@ -27,6 +27,9 @@ class Projection {
   /// Whether the kernel needs nearly all of a multiprocessor's shared memory; see pipeline.cuh.
   bool uses_tma_pipeline(const ProjectionInput& input) const;
 
+  /// Whether no call of this size goes to cuBLASLt, whatever its rows' type.
+  bool has_own_kernel(int64_t tokens) const { return scratch_bytes(tokens) == 0; }
+
   /// Enough for any call of up to this many tokens.
   int64_t scratch_bytes(int64_t tokens) const;
 

@@ -28,8 +28,7 @@ CUtensorMap encode(const Geometry& matrix) {
       &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, const_cast<void*>(matrix.data), sizes, sizes, box,
       element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
       CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  // The runtime numbers its errors as the driver does.
-  check(static_cast<cudaError_t>(result), "encoding a tensor map");
+  check_driver(result, "encoding a tensor map");
   return map;
 }
 

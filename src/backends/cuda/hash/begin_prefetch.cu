@@ -30,7 +30,8 @@ __global__ void begin_prefetch_kernel(const __grid_constant__ Args args) {
     Touches touches;
     touches.add_entries(batch, b);
     touches.settle();
-    const Sequence s = with_history(batch, sequence_span(batch, b));
+    Sequence s = sequence_span(batch, b);
+    read_history(batch, s);  // the fetch reports its fault
     if (!s.reads_slot) return;
     args.sequences[b].stamp = slot_stamp(batch, args.hash, batch.state.slot(s.slot), s.header);
   });

@@ -86,12 +86,10 @@ __device__ __forceinline__ void check_sequences(const CheckArgs& args, int block
   Touches touches;
   touches.add_entries(batch, first + threadIdx.x);
   touches.settle();
-  Sequence span = sequence_span(batch, first + threadIdx.x);
-  Touches slot;  // on its way during all the other checks
-  slot.add_slot(batch, span);
+  const Sequence span = sequence_span(batch, first + threadIdx.x);
   bool fails = whole_call_fails(args);
   if (block == 0 && threadIdx.x == 0) {
-    args.sequences[batch.sequences].verdict = fails ? Verdict::kFails : Verdict::kPasses;
+    args.sequences[batch.sequences].checked = fails ? Verdict::kFails : Verdict::kPasses;
   }
   touches.add_entries(batch, first + threadIdx.x);  // as in the fetch, L1 may be empty again
   touches.settle();
@@ -99,12 +97,10 @@ __device__ __forceinline__ void check_sequences(const CheckArgs& args, int block
     fails |= report(args.faults, check_sequence(batch, args.hash, span));
     fails |= has_bad_token(args, first);
     fails |= shares_a_slot(args, span);
-    slot.settle();
-    fails |= report(args.faults, read_header(batch, span));
   }
   if (span.index >= batch.sequences) return;
   const Verdict unless_failed = span.live ? Verdict::kRuns : Verdict::kPasses;
-  args.sequences[span.index].verdict = fails ? Verdict::kFails : unless_failed;
+  args.sequences[span.index].checked = fails ? Verdict::kFails : unless_failed;
 }
 
 }  // namespace engram::cuda

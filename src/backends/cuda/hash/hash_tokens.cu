@@ -21,11 +21,14 @@ __global__ void hash_kernel(const __grid_constant__ Args args) {
   pdl_wait();
   for_each_item(batch.tokens * args.heads, [&](int64_t i) {
     const int64_t token = i / args.heads;
-    const Sequence s = batch.sequences == 0 ? Sequence{} : sequence_of(batch, token);
-    const Verdict verdict = args.sequences[s.index].verdict;
+    Sequence s = sequence_span(batch, batch.sequences == 0 ? 0 : sequence_index_of(batch, token));
+    const Verdict verdict = args.sequences[s.index].checked;
     int64_t id = verdict == Verdict::kFails ? kBadRow : kNoRow;
-    if (s.live && verdict == Verdict::kRuns)
-      id = row_id_of(batch, args.hash, s, token, i % args.heads);
+    if (verdict == Verdict::kRuns && token >= s.begin && token < s.end) {
+      const Fault fault = read_header(batch, s);
+      if (i == s.begin * args.heads) report(args.faults, fault);
+      id = fault ? kBadRow : row_id_of(batch, args.hash, s, token, i % args.heads);
+    }
     args.row_ids[i] = id;
   });
 }

@@ -8,7 +8,7 @@
 namespace engram::cuda {
 
 /// What becomes of a sequence's tokens.
-enum class Verdict : int32_t {
+enum class Verdict : uint8_t {
   kPasses,  // the output is the input
   kRuns,
   kFails,  // the output is NaN, and the slot stays as it is
@@ -19,7 +19,12 @@ enum class Verdict : int32_t {
 struct alignas(16) SequencePlan {
   Sequence sequence;  // by the mixer's fetch, for a live sequence only
   uint32_t stamp;     // by begin_prefetch
-  Verdict verdict;    // by the checks
+  Verdict checked;    // by the checks, which leave the slots' bytes to those who read them anyway
+  bool bad_header;    // by the mixer's fetch, with `sequence`
+
+  ENGRAM_HD Verdict verdict() const {
+    return checked == Verdict::kRuns && bad_header ? Verdict::kFails : checked;
+  }
 };
 static_assert(sizeof(SequencePlan) == 64, "a block reads it whole, past L1");
 

@@ -54,12 +54,12 @@ class Touches {
   uint32_t bits_ = 0;
 };
 
-/// sequence_at(), in two trips to memory at most.
-__device__ __forceinline__ Sequence with_history(const Batch& batch, const Sequence& span) {
+/// read_header(), in two trips to memory at most.
+__device__ __forceinline__ Fault read_history(const Batch& batch, Sequence& span) {
   Touches touches;
   touches.add_slot(batch, span);
   touches.settle();
-  return with_header(batch, span);
+  return read_header(batch, span);
 }
 
 }  // namespace engram::cuda

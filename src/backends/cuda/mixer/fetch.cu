@@ -26,7 +26,6 @@ __device__ __forceinline__ Sequence find_sequence(const Batch& batch, int32_t to
   if (batch.sequences == 0) return {};
   Sequence s = sequence_span(batch, token);
   if (token < s.begin || token >= s.end) s = sequence_span(batch, sequence_index_of(batch, token));
-  s = with_history(batch, s);
   s.live = s.live && token >= s.begin && token < s.end;
   return s;
 }
@@ -79,13 +78,18 @@ __device__ __forceinline__ void find_rows(const Args& args, int64_t first, int c
     touches.add_entries(batch, token);
     touches.settle();
     touch_hash(touches);  // the projection starts about now, which was seen to empty L1
-    const Sequence s = find_sequence(batch, token);
+    Sequence s = find_sequence(batch, token);
+    const Fault fault = read_history(batch, s);
     touches.settle();
     if (hashes && s.live) id = row_id_of(batch, hash, s, token, head);
     if (plans) args.tokens[token] = plan_token(batch, s, token);
     for (int c = 0; plans && c < args.streams; ++c)
       args.marks[int64_t{token} * args.streams + c] = 0;
-    if (plans && s.live && token == s.begin) args.check.sequences[s.index].sequence = s;
+    if (plans && s.live && token == s.begin) {
+      SequencePlan& plan = args.check.sequences[s.index];
+      plan.sequence = s;
+      plan.bad_header = report(args.check.faults, fault);
+    }
   }
   if (!finds) return;
   if (args.rows.ids) id = args.rows.ids[i];

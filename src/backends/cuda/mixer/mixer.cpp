@@ -1,6 +1,7 @@
 // The order of the mixer's launches, and their arguments.
 #include <utility>
 
+#include "backends/cuda/common/launch_graph.hpp"
 #include "backends/cuda/gemm/projection.hpp"
 #include "backends/cuda/hash/hash.hpp"
 #include "backends/cuda/mixer/kernels.hpp"
@@ -45,7 +46,8 @@ class CudaMixer final : public MixerKernels {
         hash_(static_cast<const CudaHash&>(*setup.hash).params()),
         gate_weight_(device.constant(constants_.gate_weight)),
         taps_(device.constant(constants_.taps)),
-        projection_(device, setup) {}
+        projection_(device, setup),
+        graph_(device) {}
 
   void plan(const MixerCall& call, Scratch& scratch) const override { carve(call.batch, scratch); }
 
@@ -53,8 +55,14 @@ class CudaMixer final : public MixerKernels {
                Queue queue) const override {
     const Device::Scope scope(device_, queue);
     const Arrays arrays = arrays_of(call);
-    const bool overlaps_gemm = fetch_and_project(call, arrays, source, scope.stream());
-    run_tail(call, arrays, activations, overlaps_gemm, scope.stream());
+    const auto launches = [&](const Stream& stream) {
+      const bool overlaps_gemm = fetch_and_project(call, arrays, source, stream);
+      run_tail(call, arrays, activations, overlaps_gemm, stream);
+    };
+    const int64_t tokens = call.batch.tokens;
+    const bool decodes = tokens <= call.batch.sequences && projection_.has_own_kernel(tokens);
+    if (!decodes || device_.is_capturing(queue)) return launches(scope.stream());
+    graph_.run(scope.stream(), launches);
   }
 
   void begin_prefetch(const MixerCall& given, const ArrayCopies& copies,
@@ -192,6 +200,7 @@ class CudaMixer final : public MixerKernels {
   Buffer taps_;
   Projection projection_;
   mutable MatmulPlans plans_;
+  mutable LaunchGraph graph_;
 };
 
 }  // namespace

@@ -50,7 +50,7 @@ __device__ __forceinline__ void copy_slot(uint8_t* to, const uint8_t* from,
 __device__ __forceinline__ void save_history(const TailArgs& args, int64_t b, int first, int step) {
   const SequencePlan plan = args.sequences[b];
   const Sequence& s = plan.sequence;
-  if (plan.verdict != Verdict::kRuns || s.history == nullptr) return;
+  if (plan.verdict() != Verdict::kRuns || s.history == nullptr) return;
   const SlotLayout& layout = args.batch.state.layout;
   const auto index_of = [&](int32_t p) { return layout.before(s.header.head, -p); };
   for (int32_t p = first - args.history; p < 0 && p + args.history < s.length(); p += step) {
@@ -84,7 +84,7 @@ __device__ __forceinline__ bool is_unchanged(const TailArgs& args, const uint8_t
 __device__ __forceinline__ Verdict judge_sequence(const TailArgs& args, int64_t b,
                                                   const SequencePlan& plan) {
   const Sequence& s = plan.sequence;
-  if (plan.verdict != Verdict::kRuns || !args.stamped || !s.reads_slot) return plan.verdict;
+  if (plan.verdict() != Verdict::kRuns || !args.stamped || !s.reads_slot) return plan.verdict();
   const int lane = threadIdx.x % kWarp;
   Touches touches;
   touches.add_slot(args.batch, s);

@@ -80,8 +80,8 @@ struct Leader {
     const SequencePlan sequence = read_past_l1(args.sequences + plan.sequence);
     touches.settle();
     const bool is_stale =
-        sequence.verdict == Verdict::kRuns && may_be_stale && !is_unchanged(args, slot, sequence);
-    if (writes && tap == 0) notes.verdicts[i] = is_stale ? Verdict::kFails : sequence.verdict;
+        sequence.verdict() == Verdict::kRuns && may_be_stale && !is_unchanged(args, slot, sequence);
+    if (writes && tap == 0) notes.verdicts[i] = is_stale ? Verdict::kFails : sequence.verdict();
   }
 
   __device__ void await_scales() const {
