@@ -14,7 +14,7 @@
 enum { ENGRAM_OP_MAX_OUTPUTS = 4 };
 
 typedef struct engram_op_output {
-  const char* name; /* static; NULL past the operator's last output */
+  const char* name; /* static; NULL past the call's last output */
   int32_t dtype;    /* ENGRAM_DTYPE_NONE if the output does not apply to these inputs */
   int32_t rank;
   int64_t shape[16];
@@ -57,6 +57,7 @@ typedef struct engram_hash_args {
   int64_t pad_id;
   int64_t reset_on_eos;
   int64_t state_update_capacity; /* packed: 0 to 8 */
+  int64_t vocab_sizes_checked;   /* non-zero: an earlier call took these sizes, so spare the wait */
 } engram_hash_args;
 
 /* All arrays are float32, all float16 or all bfloat16.
@@ -87,11 +88,11 @@ typedef struct engram_gather_args {
   const char* out_of_range; /* "zero" (default), or "error", which waits for indices on a GPU */
 } engram_gather_args;
 
-/* L is (k-1) * dilation. All arrays but the two int32 ones are float32, all float16 or all
- * bfloat16.
+/* L is state_length, or else (k-1) * dilation. All arrays but the two int32 ones are float32, all
+ * float16 or all bfloat16.
  *
- * Outputs: output, like input; present_state or final_state, like past_state; and in the packed
- * form, state_update (B,state_update_capacity,channels). */
+ * Outputs: output, like input; present_state or final_state, like past_state; and state_update
+ * (B,state_update_capacity,channels), which the dense form has only with a capacity. */
 typedef struct engram_conv_args {
   size_t struct_size;
   const engram_tensor* input;  /* (B,channels,S); channels_last: (B,S,...); packed: (T,channels) */
@@ -104,7 +105,14 @@ typedef struct engram_conv_args {
   const char* activation;             /* "none" (default), "silu" or "swish" */
   int64_t dilation;                   /* ONNX's default is 1 */
   int64_t channels_last;              /* dense */
-  int64_t state_update_capacity;      /* packed: 0 to 8 */
+  int64_t state_update_capacity;      /* 0 to 8 */
+  int64_t state_window; /* dense: 0, or the size, up to 8, of a first axis of both states */
+
+  /* These and a dense form's capacity need channels_last, an input of 3 axes, and no window. */
+  const int64_t* state_channels_last; /* 0: (B,channels,L). NULL, -1 or 1: (B,L,channels) */
+  int64_t state_length;               /* 0, or at least (k-1) * dilation */
+  int64_t input_channels;             /* how many of input's channels to take; 0 for all */
+  int64_t input_channel_offset;       /* the first of them */
 } engram_conv_args;
 
 ENGRAM_API engram_status engram_ops_ngram_hash_mapping(const engram_hash_args* args,

@@ -24,6 +24,7 @@ struct HashArgs {
   int64_t pad_id = 0;
   bool reset_on_eos = false;
   int64_t state_update_capacity = 0;
+  bool vocab_sizes_checked = false;
 
   engram_hash_args get() const {
     return {sizeof(engram_hash_args),
@@ -41,7 +42,8 @@ struct HashArgs {
             n_head_per_ngram,
             pad_id,
             reset_on_eos ? 1 : 0,
-            state_update_capacity};
+            state_update_capacity,
+            vocab_sizes_checked ? 1 : 0};
   }
 };
 
@@ -102,6 +104,11 @@ struct ConvArgs {
   int64_t dilation = 1;
   bool channels_last = false;
   int64_t state_update_capacity = 0;
+  int64_t state_window = 0;
+  int64_t state_channels_last = -1;
+  int64_t state_length = 0;
+  int64_t input_channels = 0;
+  int64_t input_channel_offset = 0;
 
   engram_conv_args get() const {
     return {sizeof(engram_conv_args),
@@ -114,7 +121,12 @@ struct ConvArgs {
             activation,
             dilation,
             channels_last ? 1 : 0,
-            state_update_capacity};
+            state_update_capacity,
+            state_window,
+            &state_channels_last,
+            state_length,
+            input_channels,
+            input_channel_offset};
   }
 };
 

@@ -40,7 +40,8 @@ HashArgs read_args(const engram_hash_args* given, Form form) {
           in.n_head_per_ngram,
           in.pad_id,
           in.reset_on_eos != 0,
-          in.state_update_capacity};
+          in.state_update_capacity,
+          in.vocab_sizes_checked != 0};
 }
 
 GateArgs read_args(const engram_gate_args* given, Form /*form*/) {
@@ -69,8 +70,13 @@ GatherArgs read_args(const engram_gather_args* given, Form /*form*/) {
 
 ConvArgs read_args(const engram_conv_args* given, Form form) {
   const auto in = read_struct("args", given);
-  expect_form(form, Form::kPacked, "state_update_capacity", in.state_update_capacity != 0);
+  const int64_t state_layout = in.state_channels_last == nullptr ? -1 : *in.state_channels_last;
   expect_form(form, Form::kDense, "channels_last", in.channels_last != 0);
+  expect_form(form, Form::kDense, "state_channels_last", state_layout != -1);
+  expect_form(form, Form::kDense, "state_length", in.state_length != 0);
+  expect_form(form, Form::kDense, "state_window", in.state_window != 0);
+  expect_form(form, Form::kDense, "input_channels", in.input_channels != 0);
+  expect_form(form, Form::kDense, "input_channel_offset", in.input_channel_offset != 0);
   if (in.channels_last != 0 && in.channels_last != 1) {
     bad_value("channels_last: it is {}, but must be 0 or 1", in.channels_last);
   }
@@ -84,8 +90,13 @@ ConvArgs read_args(const engram_conv_args* given, Form form) {
           packed_only(form, "capture_count", in.capture_count),
           in.activation == nullptr ? "none" : in.activation,
           in.dilation,
+          in.state_update_capacity,
           in.channels_last != 0,
-          in.state_update_capacity};
+          state_layout,
+          in.state_length,
+          in.state_window,
+          in.input_channels,
+          in.input_channel_offset};
 }
 
 Context& context_named(const char* device) {
@@ -100,7 +111,7 @@ OperatorCall read_call(const engram_op_call* given, const Results& results, engr
       in.threads, stream};
   for (int i = 0; i < kMaxResults; ++i) {
     if (in.outputs[i] == nullptr) continue;
-    if (results[i].name == nullptr) bad_value("outputs: this operator has no output {}", i);
+    if (results[i].name == nullptr) bad_value("outputs: this call has no output {}", i);
     call.outputs[i] = to_tensor(results[i].name, in.outputs[i]);
   }
   return call;

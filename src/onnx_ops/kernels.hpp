@@ -7,7 +7,8 @@
 // Who checks what:
 // - plan/ checks every shape, type and attribute.
 // - run() checks that vocab_sizes are positive, and the indices under out_of_range="error",
-//   fetching them from the device if it must. In a graph, the hash's kernel checks the sizes.
+//   fetching them from the device if it must. In a graph, the hash's kernel checks the sizes. The
+//   caller may also vouch for them, so no size may make a kernel fail.
 // - run() checks offsets that are on the host. A GPU checks Spans::offset_is_good for all of them
 //   itself, before it uses any, and records a bad one as a fault. The hash then gives zeros and
 //   pad_hash_state, as ONNX Runtime's contract says. The convolution gives NaN, and the state of

@@ -8,8 +8,9 @@ namespace engram {
 namespace {
 
 /// A graph cannot wait for sizes that are on its device, so there the kernel checks them.
-void check_vocab_sizes(const OperatorLaunch& launch, const Tensor& given) {
-  if (launch.is_captured() && !given.place.is_host()) return;
+void check_vocab_sizes(const OperatorLaunch& launch, const HashArgs& args) {
+  const Tensor& given = args.vocab_sizes;
+  if ((launch.is_captured() || args.vocab_sizes_checked) && !given.place.is_host()) return;
   const IntArray sizes = launch.staging().to_host("vocab_sizes", given, launch.queue()).ints();
   for (int64_t j = 0; j < given.elements(); ++j) {
     if (sizes[j] <= 0) bad_value("vocab_sizes: entry {} is {}, but must be positive", j, sizes[j]);
@@ -34,6 +35,17 @@ void set_state_update(Op& op, Address update, const OperatorLaunch& launch, cons
   } else {
     op.capacity = 0;
   }
+}
+
+/// The past and the present are the window's last slot.
+void divide_window(ConvOp& op, int64_t window) {
+  if (window <= 1) return;
+  const int64_t bytes = bytes_of(op.dtype, (window - 1) * op.state_elements());
+  if (op.past) op.past = op.past + bytes;
+  if (!op.present) return;
+  op.earlier_states = static_cast<int32_t>(window - 1);
+  op.earlier = op.present;
+  op.present = op.present + bytes;
 }
 
 void launch_gather(const OperatorLaunch& launch, const GatherArgs& args, GatherOp op) {
@@ -66,7 +78,7 @@ void run(const HashArgs& args, HashOp op, const OperatorCall& call) {
                                {"past_segment_ids", args.past_segment_ids, 2},
                                {"capture_count", args.capture_count}},
                               call);
-  check_vocab_sizes(launch, args.vocab_sizes);
+  check_vocab_sizes(launch, args);
   op.spans = launch.with_offsets(op.spans, args.offsets);
   op.ids = launch.integers("input_ids", args.input_ids);
   op.multipliers = launch.integers("multipliers", args.multipliers);
@@ -136,13 +148,15 @@ void run(const ConvArgs& args, ConvOp op, const OperatorCall& call) {
                               call);
   op.spans = launch.with_offsets(op.spans, args.offsets);
   op.input = launch.input("input", args.input);
+  if (op.input) op.input = op.input + bytes_of(op.dtype, args.input_channel_offset);
   op.weight = launch.input("weight", args.weight);
   op.bias = launch.input("bias", args.bias);
   op.past = launch.input(past_name, args.past);
   op.output = launch.output(0);
   op.present = launch.output(1);
   set_state_update(op, launch.output(2), launch, args.capture_count);
-  if (!op.output && !op.present) return;
+  divide_window(op, args.state_window);
+  if (!op.output && !op.present && !op.state_update) return;
   launch.kernels().conv(op, launch.run(static_cast<bool>(args.offsets)));
   launch.finish();
 }

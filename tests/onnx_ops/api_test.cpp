@@ -55,7 +55,7 @@ TEST_F(HashTest, RefusesWhatItsFormLacks) {
       [&] {
         ops::ngram_hash_mapping(args, {out, {}, out}, kReference);
       },
-      ThrowsMessage<engram::Error>(HasSubstr("this operator has no output 2")));
+      ThrowsMessage<engram::Error>(HasSubstr("this call has no output 2")));
   args.state_update_capacity = 1;
   EXPECT_THAT([&] { ops::ngram_hash_mapping.plan(args); },
               ThrowsMessage<engram::Error>(HasSubstr("state_update_capacity: it is set")));

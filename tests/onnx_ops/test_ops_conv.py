@@ -29,16 +29,12 @@ def joined(results):
 
 
 def assert_right(case, place):
-    """ONNX Runtime has only the dense form in float32, whose error is far below any bound."""
-    wide = case.cast("float32")
-    if case.op == "CausalConvWithState":
-        output, state = oracle(wide, place)
-    else:
-        output, state = joined(oracle(alone, place) for alone in one_by_one(wide))
-    found = case.run(place)
-    assert found[0].dtype == case["input"].dtype
+    """ONNX Runtime computes in float32, whose error is far below any bound."""
+    output, *states = oracle(case.cast("float32"), place)
+    found, dtype = case.run(place), case["input"].dtype
+    assert found[0].dtype == dtype
     assert_within_bound(found[0], output, case)
-    assert_same(found[1:2], (state.astype(found[0].dtype),), case)
+    assert_same(found[1:], [None if s is None else s.astype(dtype) for s in states], case)
 
 
 @TYPES
@@ -58,6 +54,16 @@ def test_long_wide_and_deep_shapes(place, layout, lengths, channels, taps):
     assert_right(conv_case(0, "bfloat16", layout=layout, everything=True, **sizes), place)
 
 
+@TYPES
+@LAYOUTS
+@pytest.mark.parametrize("dilation", [1, 3])
+def test_the_real_models_filters(place, layout, dilation, dtype):
+    """These have kernels of their own, for decoding and for rows that start anywhere."""
+    sizes = {"layout": layout, "channels": 264, "taps": (4, dilation)}
+    for seed, lengths in enumerate([[1] * 3, [1], [9] * 2, [37] * 3, [64]]):
+        assert_right(conv_case(seed, dtype, lengths=lengths, everything=seed == 0, **sizes), place)
+
+
 def test_taps_run_from_oldest_to_newest(place):
     arguments = {
         "input": np.float32([[[5, 6, 7]]]),
@@ -72,8 +78,9 @@ def test_taps_run_from_oldest_to_newest(place):
 
 @TYPES
 @LAYOUTS
-def test_chunks_equal_the_whole_bit_for_bit(place, layout, dtype):
-    case = conv_case(1, dtype, layout=layout, lengths=[150], channels=70, taps=(4, 3))
+@pytest.mark.parametrize("channels", [70, 72])
+def test_chunks_equal_the_whole_bit_for_bit(place, layout, channels, dtype):
+    case = conv_case(1, dtype, layout=layout, lengths=[150], channels=channels, taps=(4, 3))
     case = case.but(activation="silu")
     axis = {"first": 2, "last": 1, "packed": 0}[layout]
     name = "initial_state" if layout == "packed" else "past_state"
@@ -103,8 +110,9 @@ def test_nothing_leaks_over_a_boundary(place):
 
 @LAYOUTS
 @pytest.mark.parametrize("length", [1, 4, 9, 300])
-def test_the_state_in_and_out_in_one_buffer(place, layout, length):
-    sizes = {"lengths": [length] * 3, "channels": 37, "taps": (4, 3)}
+@pytest.mark.parametrize("channels", [37, 40])
+def test_the_state_in_and_out_in_one_buffer(place, layout, length, channels):
+    sizes = {"lengths": [length] * 3, "channels": channels, "taps": (4, 3)}
     case = conv_case(length, "float16", layout=layout, everything=True, **sizes)
     expected = case.run(place)
     given = case.placed(place)
@@ -138,6 +146,17 @@ def test_silu_of_large_sums_is_finite(place):
 )
 def test_malformed_offsets_on_the_device_give_nan_and_keep_the_state(place, offsets):
     case = conv_case(0, layout="packed", lengths=[3, 6], taps=(4, 3), everything=True)
+    assert_nan_and_the_old_state(case, offsets, place)
+
+
+@pytest.mark.resident
+@pytest.mark.parametrize("lengths", [[1, 1], [30, 20]])
+def test_malformed_offsets_with_a_real_models_filter(place, lengths):
+    case = conv_case(0, layout="packed", lengths=lengths, channels=16, taps=(4, 3), everything=True)
+    assert_nan_and_the_old_state(case, (0, 99, sum(lengths)), place)
+
+
+def assert_nan_and_the_old_state(case, offsets, place):
     out = tuple(np.ones_like(result) for result in case.run(place))
     output, state, updates = case.but(cumulative_sequence_length=int32(*offsets)).run(
         place, out=out

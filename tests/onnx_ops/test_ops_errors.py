@@ -20,6 +20,9 @@ def floats(*shape):
     return np.zeros(shape, np.float32)
 
 
+LAST = {"input": floats(3, 5, 6), "past_state": None, "channels_last": 1}
+
+
 @pytest.mark.parametrize(
     ("op", "changes", "message"),
     [
@@ -61,10 +64,28 @@ def floats(*shape):
         (CONV, {"weight": floats(6, 1, 0)}, r"weight: the shape is \(6, 1, 0\)"),
         (CONV, {"input": floats(3, 6), "channels_last": 1}, r"input: the shape is \(3, 6\)"),
         (CONV, {"channels_last": -1}, "channels_last: it is -1, but must be 0 or 1"),
+        (CONV, {"state_window": 9}, "state_window: 9 is not from 0 to 8"),
+        (CONV, {"state_window": 2}, r"past_state: the shape is \(3, 6, 9\), .* \(2, 3, 6, 9\)"),
+        (CONV, {"state_length": 9}, "state_length: it needs channels_last = 1, .* are 0, "),
+        (CONV, {"state_update_capacity": 1}, "state_update_capacity: it needs channels_last"),
+        (CONV, LAST | {"state_window": 1, "input_channels": 6}, r"input_channels: .* 6\) and 1"),
+        (CONV, LAST | {"input": floats(3, 5, 2, 3), "state_channels_last": 0}, r"last: .* 2, 3\)"),
+        (CONV, LAST | {"state_channels_last": 2}, "state_channels_last: 2 is not from -1 to 1"),
+        (CONV, LAST | {"state_length": 8}, "state_length: it is 8, but must be 0, or from 9 "),
+        (CONV, LAST | {"state_length": 2**31}, "state_length: it is 2147483648"),
+        (CONV, LAST | {"state_update_capacity": 9}, "state_update_capacity: 9 is not from 0 to 8"),
+        (CONV, LAST | {"input_channels": 7}, "input_channels: 7 is not from 0 to 6"),
+        (CONV, LAST | {"input_channels": 4}, r"weight: the shape is \(6, 1, 4\), .* \(4, 1, "),
+        (
+            CONV,
+            LAST | {"input_channel_offset": 1},
+            "offset: it is 1, .* 0 to 0 for 6 of 6 channels",
+        ),
+        (CONV, LAST | {"input_channels": 4, "input_channel_offset": -1}, "offset: it is -1"),
         (PACKED_CONV, {"initial_state": None}, "initial_state: this array is required"),
         (PACKED_CONV, {"capture_count": None}, "capture_count: it is required"),
         (PACKED_CONV, {"state_update_capacity": -1}, "state_update_capacity: -1"),
-        (GATE, {"out": (None,)}, "out: it has 1 entries, but this operator has 2 results"),
+        (GATE, {"out": (None,)}, "out: it has 1 entries, but this call has 2 results"),
         (GATE, {"out": (False, None)}, "output: this array is required"),
         (GATE, {"out": floats(2, 3, 96)}, r"output: the shape is \(2, 3, 96\)"),
         (GATE, {"out": np.broadcast_to(floats(1), (2, 3, 4, 24))}, "output: .* read-only"),

@@ -173,6 +173,44 @@ def conv_case(
     return Case("CausalConvWithState", arguments | {"channels_last": int(layout == "last")})
 
 
+def window_case(seed, dtype="float32", *, window=None, **choices):
+    """A dense convolution with a `state_window`. No two slots of its past are alike."""
+    rng, case = np.random.default_rng([1, seed]), conv_case(seed, dtype, **choices)
+    window, past = window or _pick(rng, 1, 2, 3, 8), case["past_state"]
+    past = None if past is None else _normal(rng, dtype, window, *past.shape)
+    return case.but(state_window=window, past_state=past)
+
+
+def extended_case(seed, dtype="float32", *, everything=False, **choices):
+    """A dense convolution with the attributes that ONNX Runtime calls extended."""
+    rng = np.random.default_rng([2, seed])
+    case = conv_case(seed, dtype, layout="last", everything=everything, **choices)
+    (b, s), (channels, _, kernel) = case["input"].shape[:2], case["weight"].shape
+    before, after = (_pick(rng, 0, 0, 3, 8, 16) for _ in range(2))
+    spare = _pick(rng, 0, 0, 1, 5)
+    length, layout = (kernel - 1) * case["dilation"] + spare, _pick(rng, -1, 0, 0, 1)
+    past = _normal(rng, dtype, *((b, length, channels) if layout else (b, channels, length)))
+    return case.but(
+        input=_normal(rng, dtype, b, s, before + channels + after),
+        past_state=_maybe(rng, past, everything),
+        input_channels=channels if before + after else _pick(rng, 0, channels),
+        input_channel_offset=before,
+        state_length=length if spare else _pick(rng, 0, length),
+        state_channels_last=layout,
+        state_update_capacity=_pick(rng, 1, 3, 8, *[0, 0] * (not everything)),
+    )
+
+
+def later_conv_cases(seeds, dtype="float32"):
+    """What only ONNX Runtime's CUDA kernels have. Every other pair has a real model's filter."""
+    for seed in seeds:
+        rng = np.random.default_rng([3, seed])
+        real = {"taps": (4, _pick(rng, 1, 3)), "channels": _pick(rng, 8, 72, 520)}
+        real["lengths"] = [_pick(rng, 1, 1, 3, 8, 41)] * 3
+        for make in (window_case, extended_case):
+            yield make(seed, dtype, **(real if seed % 2 else {}))
+
+
 def full_cases(seed=0):
     """One case of each operator, with every optional input."""
     lengths, taps = [5, 1, 12], (4, 3)

@@ -84,6 +84,8 @@ class Case:
     def outputs(self):
         """ONNX's names, with "" for one that does not apply."""
         names = SCHEMAS[self.op][2].split()
+        if self.op == "CausalConvWithState" and self["state_update_capacity"]:
+            return [*names, "state_update"]
         return ["" if name in _NEEDS and self[_NEEDS[name]] is None else name for name in names]
 
     @property
@@ -110,6 +112,12 @@ class Case:
     def model(self):
         """One node, whose inputs are all initializers."""
         return onnx_model([self.node()], {}, filter(None, self.outputs), self.inputs)
+
+    def standard_model(self):
+        """The same in ONNX's own domain, which has the convolution since opset 27."""
+        model = self.model()
+        model.graph.node[0].domain, model.opset_import[0].version = "", 27
+        return model
 
     def run_in(self, session):
         results = iter(session.run(None, {}))
@@ -154,20 +162,37 @@ def session_options():
     return options
 
 
-def stock_session(model):
+def stock_session(model, provider="CPUExecutionProvider"):
     import onnxruntime
 
+    options = session_options()
+    if provider != "CPUExecutionProvider":
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     return onnxruntime.InferenceSession(
-        model.SerializeToString(), session_options(), providers=["CPUExecutionProvider"]
+        model.SerializeToString(), options, providers=[provider], enable_fallback=False
     )
 
 
 @functools.cache
-def has_onnxruntime_oracle():
-    """Releases before 1.31 lack these operators, or parts of them."""
+def has_onnxruntime(*release):
+    """Whether the installed release is this one or later."""
     import onnxruntime
 
-    return tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 31)
+    return tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= release
+
+
+def has_onnxruntime_oracle():
+    """Releases before 1.32 lack these operators, or parts of them."""
+    return has_onnxruntime(1, 32)
+
+
+def need_cuda_provider():
+    import onnxruntime
+    import pytest
+
+    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("needs onnxruntime-gpu")
+    onnxruntime.preload_dlls()
 
 
 def oracle(case, place):
@@ -177,7 +202,7 @@ def oracle(case, place):
     if place.device == "reference":
         import pytest
 
-        pytest.skip("the oracle is ONNX Runtime 1.31 or later")
+        pytest.skip("the oracle is ONNX Runtime 1.32 or later")
     return case.run(replace(place, device="reference", resident=False))
 
 

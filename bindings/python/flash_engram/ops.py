@@ -27,6 +27,8 @@ __all__ = [
     "varlen_ngram_hash_mapping",
 ]
 
+_NO_DENSE_ATTRIBUTES = (0, -1, 0, 0, 0)
+
 
 def check(device: Any, *, wait: bool = True, stream: int | None = None) -> None:
     """Raises ValueError if an operator on this GPU met a bad value, as any later one would.
@@ -181,13 +183,20 @@ def causal_conv_with_state(
     activation: str = "none",
     dilation: int = 1,
     channels_last: int = 0,
+    state_window: int = 0,
+    state_channels_last: int = -1,
+    state_length: int = 0,
+    input_channels: int = 0,
+    input_channel_offset: int = 0,
+    state_update_capacity: int = 0,
     device: Any = None,
     out: Out = None,
     stream: int | None = None,
-) -> tuple[Array, Array]:
+) -> tuple[Array, ...]:
     """A depthwise causal convolution of (B, channels, S), or (B, S, ...) with `channels_last`.
 
-    Returns `output, present_state`.
+    Returns `output, present_state`, and with a `state_update_capacity` also `state_update`.
+    The attributes after `state_window` need `channels_last`, an input of 3 axes, and no window.
     """
     arrays = (input, weight, None, bias, past_state, None)
     return _native.conv(
@@ -197,7 +206,12 @@ def causal_conv_with_state(
         text("activation", activation),
         dilation,
         channels_last,
-        0,
+        state_update_capacity,
+        state_window,
+        state_channels_last,
+        state_length,
+        input_channels,
+        input_channel_offset,
     )
 
 
@@ -229,4 +243,5 @@ def varlen_causal_conv_with_state(
         dilation,
         0,
         state_update_capacity,
+        *_NO_DENSE_ATTRIBUTES,
     )

@@ -62,7 +62,7 @@ class Inputs {
 nb::object entry_of(nb::handle out, size_t index, size_t count) {
   if (!is_sequence(out)) return index == 0 ? nb::borrow(out) : nb::none();
   if (nb::len(out) != count) {
-    PyErr_Format(PyExc_ValueError, "out: it has %zu entries, but this operator has %zu results",
+    PyErr_Format(PyExc_ValueError, "out: it has %zu entries, but this call has %zu results",
                  nb::len(out), count);
     throw nb::python_error();
   }
@@ -166,8 +166,11 @@ nb::tuple gather(const nb::tuple& call, const nb::tuple& arrays, nb::handle gath
 }
 
 nb::tuple conv(const nb::tuple& call, const nb::tuple& arrays, bool packed, const char* activation,
-               nb::handle dilation, nb::handle channels_last, nb::handle capacity) {
+               nb::handle dilation, nb::handle channels_last, nb::handle capacity,
+               nb::handle state_window, nb::handle state_channels_last, nb::handle state_length,
+               nb::handle input_channels, nb::handle input_channel_offset) {
   Inputs in(arrays, call);
+  const int64_t state_layout = integer("state_channels_last", state_channels_last);
   const engram_conv_args args{sizeof args,
                               in.next("input"),
                               in.next("weight"),
@@ -178,7 +181,12 @@ nb::tuple conv(const nb::tuple& call, const nb::tuple& arrays, bool packed, cons
                               activation,
                               integer("dilation", dilation),
                               integer("channels_last", channels_last),
-                              integer("state_update_capacity", capacity)};
+                              integer("state_update_capacity", capacity),
+                              integer("state_window", state_window),
+                              &state_layout,
+                              integer("state_length", state_length),
+                              integer("input_channels", input_channels),
+                              integer("input_channel_offset", input_channel_offset)};
   if (packed) {
     return invoke(
         {engram_ops_varlen_causal_conv_with_state, engram_ops_varlen_causal_conv_with_state_plan},
@@ -196,7 +204,7 @@ void bind_ops(nb::module_& module) {
   module.def("hash", &hash, one, one, one, any, any, any, any, any);
   module.def("gate", &gate);
   module.def("gather", &gather, one, one, any, any, any, any, one);
-  module.def("conv", &conv, one, one, one, one, any, any, any);
+  module.def("conv", &conv, one, one, one, one, any, any, any, any, any, any, any, any);
 }
 
 }  // namespace engram::python

@@ -40,7 +40,7 @@ void gate_stream(const GateOp& op, int64_t token, int64_t stream) {
 template <class T>
 void convolve_channel(const ConvOp& op, const Span& s, int64_t c) {
   for (int64_t position = 0; position < s.length; ++position) {
-    op.output.as<T>()[op.input_index(s, position, c)] =
+    op.output.as<T>()[op.output_index(s, position, c)] =
         from_float<T>(convolve_at<T>(op, s, position, c));
   }
   write_conv_state<T>(op, s, c);

@@ -8,7 +8,7 @@
 namespace engram {
 
 /// Every array but capture_count is of `dtype`. Three layouts occur: both channels first (dense),
-/// both channels last (dense), and the input channels last with the state channels first (packed).
+/// both channels last (dense), and the input channels last with the state channels first.
 struct ConvOp {
   Spans spans;
   int64_t channels = 0;
@@ -19,22 +19,39 @@ struct ConvOp {
   bool silu = false;
   bool channels_last = false;  // input: [tokens, channels], else [sequences, channels, length]
   bool state_channels_last = false;  // [sequences, history, channels], else [.., channels, history]
+  int32_t spare_history = 0;         // entries of the state that are older than any tap reads
+  int32_t earlier_states = 0;        // slots of a state_window before its last; 0 without `earlier`
+  int64_t skipped_channels = 0;      // between two tokens of a channels-last input
 
-  Address input;
+  Address input;           // at its first channel that is convolved
   Address weight;          // [channels, kernel], oldest tap first
   Address bias;            // [channels], optional
   Address past;            // optional: zeros
-  IntArray capture_count;  // [sequences] int32, exactly with state_update
+  IntArray capture_count;  // [sequences] int32, only with state_update; absent: all that fit
 
-  Address output;        // like input
+  Address output;        // like input, without the skipped channels
   Address present;       // like past, and may be past; optional
   Address state_update;  // [sequences, capacity, channels], optional
+  Address earlier;       // [earlier_states], each like present and apart from past; optional
 
-  ENGRAM_HD int64_t history() const { return int64_t{kernel - 1} * dilation; }
+  /// How far back the oldest tap reads.
+  ENGRAM_HD int64_t reach() const { return int64_t{kernel - 1} * dilation; }
+  ENGRAM_HD int64_t history() const { return reach() + spare_history; }
+  ENGRAM_HD int64_t input_width() const { return channels + skipped_channels; }
+  ENGRAM_HD int64_t state_elements() const { return spans.sequences * channels * history(); }
 
-  ENGRAM_HD int64_t input_index(const Span& s, int64_t position, int64_t c) const {
+  ENGRAM_HD int64_t output_index(const Span& s, int64_t position, int64_t c) const {
     if (channels_last) return (s.begin + position) * channels + c;
     return s.begin * channels + c * s.length + position;
+  }
+
+  ENGRAM_HD int64_t input_index(const Span& s, int64_t position, int64_t c) const {
+    return channels_last ? (s.begin + position) * input_width() + c : output_index(s, position, c);
+  }
+
+  /// The tokens of a sequence that an earlier state has seen. With none it is all zeros.
+  ENGRAM_HD int64_t tokens_in_earlier(const Span& s, int32_t slot) const {
+    return s.length - earlier_states + slot;
   }
 
   ENGRAM_HD int64_t state_index(int64_t b, int64_t i, int64_t c) const {
@@ -63,16 +80,32 @@ ENGRAM_HD float convolve_at(const ConvOp& op, const Span& s, int64_t position, i
   return op.silu ? silu(sum) : sum;
 }
 
-/// One channel of a sequence's present and state_update, as raw bits. That channel's output must
-/// be complete: this may overwrite the past. It goes from old to new, so each entry of the past is
-/// read before it is written.
+/// One channel of a sequence's state_update and earlier states, as raw bits.
 template <class T>
-ENGRAM_HD void write_conv_state(const ConvOp& op, const Span& s, int64_t c) {
+ENGRAM_HD void write_conv_captures(const ConvOp& op, const Span& s, int64_t c) {
   const int64_t captured = op.state_update ? captured_tokens(op.capture_count, op.capacity, s) : 0;
+  ENGRAM_NO_UNROLL
   for (int32_t i = 0; i < op.capacity; ++i) {
     op.state_update.as<T>()[(s.index * op.capacity + i) * op.channels + c] =
         i < captured ? op.sample<T>(s, i, c) : T{};
   }
+  ENGRAM_NO_UNROLL
+  for (int32_t slot = 0; slot < op.earlier_states; ++slot) {
+    const int64_t seen = op.tokens_in_earlier(s, slot);
+    T* state = op.earlier.as<T>() + slot * op.state_elements();
+    ENGRAM_NO_UNROLL
+    for (int64_t i = 0; i < op.history(); ++i) {
+      state[op.state_index(s.index, i, c)] =
+          seen > 0 ? op.sample<T>(s, seen - op.history() + i, c) : T{};
+    }
+  }
+}
+
+/// Those, and the present. That channel's output must be complete: this may overwrite the past. It
+/// goes from old to new, so each entry of the past is read before it is written.
+template <class T>
+ENGRAM_HD void write_conv_state(const ConvOp& op, const Span& s, int64_t c) {
+  write_conv_captures<T>(op, s, c);
   for (int64_t i = 0; op.present && i < op.history(); ++i) {
     op.present.as<T>()[op.state_index(s.index, i, c)] =
         op.sample<T>(s, s.length - op.history() + i, c);

@@ -34,9 +34,10 @@ struct Spans {
   }
 };
 
-/// How many leading entries of a sequence's state_update are in use.
+/// How many leading entries of a sequence's state_update are in use. Without counts, all that fit.
 ENGRAM_HD int64_t captured_tokens(const IntArray& capture_count, int64_t capacity, const Span& s) {
-  return clamp(capture_count[s.index], 0, capacity < s.length ? capacity : s.length);
+  const int64_t most = capacity < s.length ? capacity : s.length;
+  return capture_count ? clamp(capture_count[s.index], 0, most) : most;
 }
 
 }  // namespace engram

@@ -37,11 +37,14 @@ Spans plan_packed(const Tensor& offsets, int64_t tokens) {
   return {tokens, sequences};
 }
 
+void expect_within(std::string_view name, int64_t value, int64_t least, int64_t most) {
+  if (value < least || value > most)
+    bad_value("{}: {} is not from {} to {}", name, value, least, most);
+}
+
 Result plan_state_update(int64_t capacity, const Tensor& capture_count, int64_t sequences,
                          DType dtype, int64_t entry_size) {
-  if (capacity < 0 || capacity > kMaxStateUpdates) {
-    bad_value("state_update_capacity: {} is not from 0 to {}", capacity, kMaxStateUpdates);
-  }
+  expect_within("state_update_capacity", capacity, 0, kMaxStateUpdates);
   if ((capacity > 0) != static_cast<bool>(capture_count)) {
     bad_value("capture_count: it is {} when state_update_capacity is {}",
               capacity > 0 ? "required" : "not allowed", capacity);

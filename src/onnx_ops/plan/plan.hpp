@@ -13,6 +13,7 @@ namespace engram {
 constexpr int kMaxResults = 4;
 constexpr int64_t kMaxHashHeads = 1024;  // (max_ngram_size - 1) * n_head_per_ngram
 constexpr int64_t kMaxStateUpdates = 8;
+constexpr int64_t kMaxStateWindow = 8;
 constexpr int64_t kMaxConvHistory = (int64_t{1} << 31) - 2;
 
 /// What one output must be.
@@ -50,6 +51,7 @@ struct HashArgs {
   int64_t pad_id = 0;
   bool reset_on_eos = false;
   int64_t state_update_capacity = 0;  // packed
+  bool vocab_sizes_checked = false;
 };
 
 struct GateArgs {
@@ -84,8 +86,15 @@ struct ConvArgs {
   Tensor capture_count;  // packed
   std::string_view activation;
   int64_t dilation = 0;
-  bool channels_last = false;         // dense
-  int64_t state_update_capacity = 0;  // packed
+  int64_t state_update_capacity = 0;
+
+  // Only the dense form has these.
+  bool channels_last = false;
+  int64_t state_channels_last = -1;
+  int64_t state_length = 0;
+  int64_t state_window = 0;
+  int64_t input_channels = 0;
+  int64_t input_channel_offset = 0;
 };
 
 inline const char* conv_past_name(bool packed) { return packed ? "initial_state" : "past_state"; }
@@ -106,6 +115,8 @@ void expect_floats(std::string_view name, const Tensor& tensor);
 
 /// The sequences of a packed call.
 Spans plan_packed(const Tensor& offsets, int64_t tokens);
+
+void expect_within(std::string_view name, int64_t value, int64_t least, int64_t most);
 
 /// Checks state_update_capacity with capture_count, and describes state_update.
 Result plan_state_update(int64_t capacity, const Tensor& capture_count, int64_t sequences,

@@ -19,7 +19,14 @@ from support import (
     step,
     write_qwen,
 )
-from support.operator_cases import conv_case, gate_case, gather_case, hash_case
+from support.operator_cases import (
+    conv_case,
+    extended_case,
+    gate_case,
+    gather_case,
+    hash_case,
+    window_case,
+)
 from support.operators import assert_same
 from support.webgpu import callers_device, new_device
 
@@ -111,6 +118,12 @@ class TestLargerThanABinding:
         out[1] = state
         case.function(**case.arguments | {name: state}, out=tuple(out))
         assert_same([state.numpy()], expected[1:2])
+
+    @pytest.mark.parametrize("make", [window_case, extended_case])
+    def test_convolution_with_a_window_or_a_slice(self, cramped, make):
+        for seed in range(4):
+            case = make(seed, lengths=[6] * 20, channels=16, taps=(4, 2), everything=True)
+            assert_agrees(case, Place(cramped.name))
 
     def test_strided_arrays(self, cramped):
         case = gate_case(0, shape=(1, 60, 3, 20), everything=True)

@@ -40,7 +40,7 @@ void copy(Strided<T> to, Strided<T> from, int64_t count) {
 
 /// The first position that runs along time.
 int64_t first_along_time(const ConvOp& op, const Span& s) {
-  return !op.channels_last && s.length - op.history() >= 4 ? op.history() : s.length;
+  return !op.channels_last && s.length - op.reach() >= 4 ? op.reach() : s.length;
 }
 
 /// Up to kSlabChannels consecutive channels.
@@ -82,6 +82,14 @@ class Slab {
       T* to = op_.state_update.as<T>() + (s.index * op_.capacity + i) * op_.channels + first_;
       copy<T>({to, 1}, i < captured ? sample(s, i) : Strided<T>{}, count_);
     }
+    for (int32_t slot = 0; slot < op_.earlier_states; ++slot) {
+      const int64_t seen = op_.tokens_in_earlier(s, slot);
+      const Address state = op_.earlier + slot * op_.state_elements() * int64_t{sizeof(T)};
+      for (int64_t i = 0; i < op_.history(); ++i) {
+        copy(in_state(state, s, i), seen > 0 ? sample(s, seen - op_.history() + i) : Strided<T>{},
+             count_);
+      }
+    }
     if (!op_.present) return;
     int64_t i = 0;
     if (op_.past && !op_.state_channels_last && s.length < op_.history()) {
@@ -96,8 +104,8 @@ class Slab {
   }
 
  private:
-  Strided<T> in_tokens(Address array, const Span& s, int64_t position) const {
-    return {array.as<T>() + op_.input_index(s, position, first_), op_.channels_last ? 1 : s.length};
+  Strided<T> in_tokens(Address array, const Span& s, int64_t index) const {
+    return {array.as<T>() + index, op_.channels_last ? 1 : s.length};
   }
 
   Strided<T> in_state(Address array, const Span& s, int64_t i) const {
@@ -106,7 +114,7 @@ class Slab {
   }
 
   Strided<T> sample(const Span& s, int64_t position) const {
-    if (position >= 0) return in_tokens(op_.input, s, position);
+    if (position >= 0) return in_tokens(op_.input, s, op_.input_index(s, position, first_));
     return op_.past ? in_state(op_.past, s, op_.history() + position) : Strided<T>{};
   }
 
@@ -119,19 +127,21 @@ class Slab {
       inputs[j] = input.stride == 1 ? input.data : copies + j * size;
       if (input.stride != 1) copy<T>({inputs[j], 1}, input, size);
     }
-    const Strided<T> output = in_tokens(op_.output, s, position);
+    const Strided<T> output = in_tokens(op_.output, s, op_.output_index(s, position, first_));
     T* out = output.stride == 1 ? output.data : copies + kernel * size;
     const T* bias = op_.bias ? op_.bias.as<T>() + first_ : nullptr;
     // The slab's next position is on other pages, where the hardware does not read ahead.
-    const int64_t ahead = op_.channels_last && position + 1 < s.length ? op_.channels : 0;
+    const bool has_next = op_.channels_last && position + 1 < s.length;
+    const T* next_input = inputs[kernel - 1] + (has_next ? op_.input_width() : 0);
+    T* next_output = out + (has_next ? op_.channels : 0);
     const auto convolve = [&](int64_t i, auto count) HWY_ATTR {
       Floats sum = bias != nullptr ? load_floats<T>(bias, i, count) : hn::Zero(kFloats);
       for (int64_t j = 0; j < kernel; ++j) {
         sum = hn::MulAdd(load_floats<T>(taps, j * size + i, count),
                          load_floats<T>(inputs[j], i, count), sum);
       }
-      prefetch_line(inputs[kernel - 1] + ahead + i);
-      prefetch_line(out + ahead + i);
+      prefetch_line(next_input + i);
+      prefetch_line(next_output + i);
       return sum;
     };
     for_each_activated(size, op_.silu, convolve, [&](int64_t i, auto count, Floats y) HWY_ATTR {
@@ -149,7 +159,7 @@ class Slab {
 template <class T>
 HWY_FLATTEN void convolve_along_time(const ConvOp op, int64_t channel, int64_t at, int64_t size) {
   const T* weights = op.weight.as<T>() + channel * op.kernel;
-  const T* oldest = op.input.as<T>() + at - op.history();
+  const T* oldest = op.input.as<T>() + at - op.reach();
   const Floats bias = splat(op.bias ? to_float(op.bias.as<T>()[channel]) : 0.0F);
   T* out = op.output.as<T>() + at;
   const auto convolve = [&](int64_t i, auto count) HWY_ATTR {
@@ -189,7 +199,8 @@ void conv_of(const ConvOp& op, Scratch& scratch, int threads) {
     }
   });
 
-  const int64_t state_grain = grain / std::max<int64_t>(1, op.history() + op.capacity);
+  const int64_t entries = (1 + op.earlier_states) * op.history() + op.capacity;
+  const int64_t state_grain = grain / std::max<int64_t>(1, entries);
   parallel_ranges(threads, op.spans.sequences * slabs, state_grain, [&](int64_t i, int64_t end) {
     for (; i < end; ++i) Slab<T>(op, i % slabs).write_state(op.spans.at(i / slabs));
   });

@@ -31,7 +31,7 @@ __global__ void conv_output_kernel(const __grid_constant__ Args op) {
     const int64_t step = op.channels_last ? s.length : op.groups;
     for (int64_t p = op.channels_last ? row - s.begin : group; p < s.length; p += step) {
       const float sum = convolve_at<T>(op, s, p, channel);
-      output[op.input_index(s, p, channel)] = from_float<T>(op.activates ? quick_silu(sum) : sum);
+      output[op.output_index(s, p, channel)] = from_float<T>(op.activates ? quick_silu(sum) : sum);
     }
   });
 }

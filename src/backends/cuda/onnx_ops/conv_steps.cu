@@ -1,7 +1,7 @@
-// The convolution of a few tokens a sequence, as in decoding, where the state is most of the bytes.
-// A block moves the state of its channels through shared memory, 16 bytes at a time in either
-// layout, and there a thread steps one channel from token to token. No other block reads that
-// state, so it may be replaced in the same launch. The order of operations is convolve_at's.
+// The convolution of a few tokens a sequence, as with a draft, where the state is most of the
+// bytes. A block moves the state of its channels through shared memory, 16 bytes at a time in
+// either layout, and there a thread steps one channel from token to token. No other block reads
+// that state, so it may be replaced in the same launch. The order of operations is convolve_at's.
 #include "backends/cuda/common/gate_sums.cuh"
 #include "backends/cuda/onnx_ops/kernels.hpp"
 
@@ -88,23 +88,20 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
 
   if (active) {
+    T* output = op.output.as<T>() + op.output_index(s, 0, channel);
     T* entries = tile + threadIdx.x * (op.state_channels_last ? 1 : int(op.history()));
 #pragma unroll 1
     for (int left = s.length; left > 0; --left) {
-      op.output.as<T>()[at] = filter.step(op, x, entries, op.state_channels_last ? kThreads : 1);
-      at += op.channels_last ? op.channels : 1;
+      *output = filter.step(op, x, entries, op.state_channels_last ? kThreads : 1);
+      output += op.channels_last ? op.channels : 1;
+      at += op.channels_last ? op.input_width() : 1;
       if (left > 1) x = op.input.as<const T>()[at];
     }
 #pragma unroll 1
     for (int64_t token = b; !good && token < op.spans.tokens; token += op.spans.sequences) {
       op.output.as<T>()[token * op.channels + channel] = from_float<T>(NAN);
     }
-    const int captured = op.state_update ? captured_tokens(op.capture_count, op.capacity, s) : 0;
-#pragma unroll 1
-    for (int i = 0; i < op.capacity; ++i) {
-      op.state_update.as<T>()[(b * op.capacity + i) * op.channels + channel] =
-          i < captured ? op.sample<T>(s, i, channel) : T{};
-    }
+    write_conv_captures<T>(op, s, channel);
   }
   if (!op.present) return;
   __syncthreads();

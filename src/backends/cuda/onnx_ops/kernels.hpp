@@ -23,13 +23,15 @@ void check_offsets(const Spans& spans, int32_t* good, FaultRecord* faults, const
 /// With `faults`, it checks the sizes.
 void ngram_hash(const Checked<HashOp>& op, FaultRecord* faults, const Stream& stream);
 
-// The state is written by a launch of its own, since it may replace the past that many blocks read.
 void conv_output(const Checked<ConvOp>& op, const Stream& stream);
 void conv_state(const Checked<ConvOp>& op, const Stream& stream);
 
 /// The fast paths return false, and launch nothing, for a call that they do not cover.
-bool conv_output_by_packs(const Checked<ConvOp>& op, const Stream& stream);
+/// `with_state` does conv_state's work too, which needs a present that is not the past.
+bool conv_output_by_packs(const Checked<ConvOp>& op, bool with_state, const Stream& stream);
+bool conv_output_by_row_packs(const Checked<ConvOp>& op, bool with_state, const Stream& stream);
 bool conv_output_by_rows(const ConvOp& op, const Stream& stream);
+bool conv_output_and_state_of_one_token(const Checked<ConvOp>& op, const Stream& stream);
 bool conv_output_and_state_by_steps(const Checked<ConvOp>& op, const Stream& stream);
 bool gather_rows(const GatherOp& op, const Stream& stream);
 

@@ -5,6 +5,25 @@
 namespace engram::cuda {
 namespace {
 
+void launch_conv(const Checked<ConvOp>& op, const Stream& stream) {
+  if (conv_output_and_state_of_one_token(op, stream) ||
+      conv_output_and_state_by_steps(op, stream)) {
+    return;
+  }
+  const bool has_state = op.present || op.state_update;
+  // A present that replaces the past has to wait for all the blocks that read it.
+  const bool at_once = has_state && !(op.past && op.past.as<void>() == op.present.as<void>());
+  if (op.spans.tokens > 0) {
+    if (conv_output_by_packs(op, at_once, stream) ||
+        conv_output_by_row_packs(op, at_once, stream)) {
+      if (at_once) return;
+    } else if (!conv_output_by_rows(op, stream)) {
+      conv_output(op, stream);
+    }
+  }
+  if (has_state) conv_state(op, stream);
+}
+
 class CudaOperators final : public OperatorKernels {
  public:
   explicit CudaOperators(Device& device) : device_(device) {}
@@ -27,13 +46,7 @@ class CudaOperators final : public OperatorKernels {
 
   void conv(const ConvOp& op, const OperatorRun& run) const override {
     const Device::Scope scope(device_, run.queue);
-    const Checked<ConvOp> args{op, verdict(op.spans, run, scope.stream())};
-    if (conv_output_and_state_by_steps(args, scope.stream())) return;
-    if (op.spans.tokens > 0 && !conv_output_by_packs(args, scope.stream()) &&
-        !conv_output_by_rows(args, scope.stream())) {
-      conv_output(args, scope.stream());
-    }
-    if (op.present || op.state_update) conv_state(args, scope.stream());
+    launch_conv({op, verdict(op.spans, run, scope.stream())}, scope.stream());
   }
 
  private:

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "backends/webgpu/onnx_ops/operators.hpp"
 #include "base/error.hpp"
@@ -18,6 +19,7 @@ struct Convolution {
   Dispatch kernel(std::string_view name, Choice access) const {
     return spans.kernel(name, {dtype_choice(op.dtype), access})
         .set("channels", op.channels)
+        .set("input_width", op.input_width())
         .set("history", op.history())
         .set("state_channels_last", op.state_channels_last);
   }
@@ -45,40 +47,45 @@ struct Convolution {
   void write_output() const {
     const bool last = op.channels_last;
     const int64_t width = last ? op.channels : op.spans.tokens / op.spans.sequences;
+    const int64_t stride = width + op.skipped_channels;  // of the input's rows
     const int64_t rows = op.spans.tokens * op.channels / width;
     Dispatch conv = kernel(last ? "onnx_ops/conv_channels_last" : "onnx_ops/conv_channels_first",
-                           access_choice(op.dtype, width, {op.input, op.output}));
+                           access_choice(op.dtype, std::gcd(width, stride), {op.input, op.output}));
     bind(conv, "weight", op.weight, op.kernel, {0, op.channels});
     bind(conv, "bias", op.bias, 1, {0, op.channels});
     conv.set("taps", op.kernel).set("dilation", op.dilation).set("activates", op.silu);
 
-    const int64_t reach = last ? std::min(op.history(), rows - 1) : 0;
+    const int64_t reach = last ? std::min(op.reach(), rows - 1) : 0;
     const int64_t fitting =
-        device.fit("input: what one output reads", bytes_of(op.dtype, width), reach + 1);
+        device.fit("input: what one output reads", bytes_of(op.dtype, stride), reach + 1);
     for_each_window(rows, rows <= fitting ? rows : fitting - reach, [&](Window out) {
       const int64_t before = std::min(reach, out.first);
-      bind(conv, "samples", op.input, width, {out.first - before, out.count + before});
+      const Window inputs{(out.first - before) * stride,
+                          (out.count + before) * stride - op.skipped_channels};
+      bind(conv, "samples", op.input, 1, inputs);
       bind(conv, "result", op.output, width, out);
-      conv.set("first_input", (out.first - before) * width).set("first_row", out.first);
+      conv.set("first_input", inputs.first).set("first_row", out.first);
       for_each_sequences(conv, op.past, op.past ? op.history() : 0,
                          [&](Window) { conv.run_threads(out.count * quads_of(width)); });
     });
   }
 
-  /// `capacity` is 0 but for state_update.
-  void write_state(Address present, Address past, int64_t capacity) const {
+  /// `capacity` is 0 but for state_update, and `unseen` 0 but for an earlier state.
+  void write_state(Address present, Address past, int64_t capacity, int32_t unseen = 0) const {
     const int64_t entries = capacity > 0 ? capacity : op.history();
     const bool in_place = past.base == present.base && past.offset == present.offset;
     const int64_t thread_entries = in_place ? entries : 1;
     Dispatch state = kernel("onnx_ops/conv_state", access_choice(op.dtype, op.channels, {present}));
     state.bind("capture_count", op.capture_count, op.spans.sequences)
         .set("capacity", capacity)
+        .set("unseen", unseen)
         .set("state_channels_last", op.state_channels_last || capacity > 0)
         .set("channels_last", op.channels_last)
         .set("entries", entries)
         .set("thread_entries", thread_entries);
     const int64_t size = device.fit("input", bytes_of(op.dtype));
-    for_each_window(op.spans.tokens * op.channels, size, [&](Window inputs) {
+    const int64_t elements = op.spans.tokens * op.input_width() - op.skipped_channels;
+    for_each_window(std::max<int64_t>(elements, 0), size, [&](Window inputs) {
       bind(state, "samples", op.input, 1, inputs);
       state.set("first_input", inputs.first).set("window_inputs", inputs.count);
       for_each_sequences(state, past, entries, [&](Window sequences) {
@@ -92,15 +99,19 @@ struct Convolution {
 }  // namespace
 
 void WebGpuOperators::conv(const ConvOp& op, const OperatorRun& run) const {
-  if (op.spans.tokens > kMaxTokens || op.spans.tokens * op.channels > kMaxInputs) {
+  if (op.spans.tokens > kMaxTokens || op.spans.tokens * op.input_width() > kMaxInputs) {
     bad_value("input: WebGPU convolves at most {} tokens and {} elements, but these are {} of {}",
-              kMaxTokens, kMaxInputs, op.spans.tokens, op.channels);
+              kMaxTokens, kMaxInputs, op.spans.tokens, op.input_width());
   }
   Commands commands(device_);
   const CheckedSpans spans(commands, op.spans, run);
   const Convolution conv{device_, spans, op};
   if (op.spans.tokens > 0) conv.write_output();
   if (op.state_update) conv.write_state(op.state_update, {}, op.capacity);
+  for (int32_t slot = 0; slot < op.earlier_states; ++slot) {
+    conv.write_state(op.earlier + bytes_of(op.dtype, slot * op.state_elements()), op.past, 0,
+                     op.earlier_states - slot);
+  }
   if (op.present) conv.write_state(op.present, op.past, 0);  // last: it may overwrite the past
   commands.submit();
 }

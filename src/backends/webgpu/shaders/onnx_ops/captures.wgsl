@@ -2,5 +2,7 @@
 #param capacity u32
 
 fn captured_tokens(s: Span) -> u32 {
-  return u32(clamp(i32(capture_count_get(s.index)), 0, i32(min(params.capacity, s.count))));
+  let most = min(params.capacity, s.count);
+  if !capture_count_given() { return most; }
+  return u32(clamp(i32(capture_count_get(s.index)), 0, i32(most)));
 }

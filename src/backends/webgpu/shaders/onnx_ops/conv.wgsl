@@ -5,6 +5,7 @@
 #include onnx_ops/spans
 #bind past floats
 #param channels u32
+#param input_width u32  // with channels last
 #param history u32
 #param state_channels_last u32
 #param first_input u32  // element

@@ -4,7 +4,7 @@
 
 fn sample_quad(s: Span, position: i32, c: u32) -> vec4u {
   if position >= 0 {
-    let at = (s.begin + u32(position)) * params.channels + c - params.first_input;
+    let at = (s.begin + u32(position)) * params.input_width + c - params.first_input;
     return samples_load(at, params.channels - c);
   }
   return vec4u(past_code(s.index, position, c), past_code(s.index, position, c + 1u),

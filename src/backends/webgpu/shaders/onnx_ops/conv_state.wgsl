@@ -7,12 +7,14 @@
 #bind present ${ACCESS}
 #param window_inputs u32  // elements
 #param channels_last u32
+#param unseen u32  // the last tokens of each sequence, which an earlier state has not seen
 #param entries u32
 #param thread_entries u32  // 1 or `entries`
 
 // A sample that another window of the input has, or that the first has written, stays as it is.
 fn new_code(s: Span, i: u32, c: u32, before: u32) -> u32 {
-  var position = i32(s.count + i - params.history);
+  if params.unseen > 0u && params.unseen >= s.count { return 0u; }
+  var position = i32(s.count - params.unseen + i - params.history);
   if params.capacity > 0u {
     if i >= captured_tokens(s) { return 0u; }
     position = i32(i);
@@ -21,7 +23,7 @@ fn new_code(s: Span, i: u32, c: u32, before: u32) -> u32 {
     return select(before, past_code(s.index, position, c), params.first_input == 0u);
   }
   let at = select(s.begin * params.channels + c * s.count + u32(position),
-                  (s.begin + u32(position)) * params.channels + c, params.channels_last != 0u);
+                  (s.begin + u32(position)) * params.input_width + c, params.channels_last != 0u);
   if at - params.first_input >= params.window_inputs { return before; }
   return samples_element(at - params.first_input);
 }
