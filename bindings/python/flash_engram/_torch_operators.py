@@ -104,11 +104,17 @@ def gather_block_quantized(a: SimpleNamespace) -> Any:
     return a.data.new_empty(shape, dtype=a.scales.dtype)
 
 
-@_operator("(Tensor, Tensor)")
+@_operator("Tensor[]", lambda **given: list(ops.causal_conv_with_state(**given)))
 def causal_conv_with_state(a: SimpleNamespace) -> Any:
-    state = list(a.input.shape)
-    state[1 if a.channels_last else 2] = (a.weight.shape[-1] - 1) * a.dilation
-    return a.input.new_empty(a.input.shape), a.input.new_empty(state)
+    output, sequences, (channels, _, taps) = list(a.input.shape), a.input.shape[0], a.weight.shape
+    output[2] = a.input_channels or output[2]
+    length = a.state_length or (taps - 1) * a.dilation
+    is_last = a.channels_last and a.state_channels_last
+    state = [sequences, length, *output[2:]] if is_last else [sequences, channels, length]
+    shapes = [output, [a.state_window, *state] if a.state_window else state]
+    if a.state_update_capacity:
+        shapes.append([sequences, a.state_update_capacity, channels])
+    return [a.input.new_empty(shape) for shape in shapes]
 
 
 @_operator("(Tensor, Tensor, Tensor?)")

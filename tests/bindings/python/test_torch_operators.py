@@ -60,6 +60,13 @@ CALLS = [
         [floats(2, 5, 3, 2), floats(6, 1, 3)],
         {"channels_last": 1, "dilation": 2},
     ),
+    ("causal_conv_with_state", [floats(2, 6, 5), floats(6, 1, 3)], {"state_window": 3}),
+    (
+        "causal_conv_with_state",
+        [floats(2, 5, 9), floats(6, 1, 3)],
+        {"channels_last": 1, "state_channels_last": 0, "state_length": 4}
+        | {"input_channels": 6, "input_channel_offset": 2, "state_update_capacity": 3},
+    ),
     ("varlen_causal_conv_with_state", PACKED_CONV, {}),
     ("varlen_causal_conv_with_state", PACKED_CONV, CAPTURE),
 ]
