@@ -1,8 +1,8 @@
 // The part of ONNX Runtime's C ABI that the plug-in uses, as of API version 29 (release 1.29).
 //
 // Neither Debian 12 nor ONNX Runtime's wheels ship its header. The ABI only ever grows at the end
-// of a table or a struct, so these positions hold for every later release. The plug-in's tests call
-// each of them in a real one.
+// of a table or a struct, so these positions hold for every later release.
+// test_onnxruntime_interface.py holds each function that is declared here to the installed one.
 #pragma once
 
 #include <cstddef>
@@ -18,6 +18,7 @@ struct Status;  // null is success
 struct Domain;
 struct Env;
 struct EpDevice;
+struct ExternalInitializerInfo;
 struct Graph;
 struct GraphSupport;
 struct HardwareDevice;
@@ -33,6 +34,8 @@ struct Node;
 struct OpAttr;
 struct Session;
 struct SessionOptions;
+struct TensorInfo;
+struct TypeInfo;
 struct Value;
 struct ValueInfo;
 
@@ -45,6 +48,13 @@ constexpr ElementType kInt32 = 6;
 constexpr ElementType kInt64 = 7;
 constexpr ElementType kFloat16 = 10;
 constexpr ElementType kBfloat16 = 16;
+constexpr ElementType kFloat8E4M3 = 17;
+constexpr ElementType kFloat8E4M3Fnuz = 18;
+constexpr ElementType kFloat8E5M2 = 19;
+constexpr ElementType kFloat8E5M2Fnuz = 20;
+constexpr ElementType kUint4 = 21;
+constexpr ElementType kInt4 = 22;
+constexpr ElementType kFloat4E2M1 = 23;
 
 /// Numbered as in OrtOpAttrType.
 using AttributeType = int;
@@ -100,11 +110,22 @@ struct KernelImpl {
   Function rest[2] = {};
 };
 
+struct NodeComputeInfo {
+  uint32_t version = kApiVersion;
+  Status* (*create_state)(NodeComputeInfo*, void* context, void** state) = nullptr;
+  Status* (*compute)(NodeComputeInfo*, void* state, KernelContext*) = nullptr;
+  void (*release_state)(NodeComputeInfo*, void* state) = nullptr;
+  Function rest[4] = {};
+};
+
 struct Ep {
   uint32_t version = kApiVersion;
   const char* (*name)(const Ep*) = nullptr;
   Status* (*claim_nodes)(Ep*, const Graph*, GraphSupport*) = nullptr;
-  Function compiling_and_memory[10] = {};
+  Status* (*compile)(Ep*, const Graph**, const Node** fused, size_t, NodeComputeInfo**,
+                     Node** saved) = nullptr;
+  void (*release_compiled)(Ep*, NodeComputeInfo**, size_t) = nullptr;
+  Function layouts_and_memory[8] = {};
   Status* (*kernel_registry)(Ep*, const KernelRegistry**) = nullptr;
   Function rest[12] = {};
 };
@@ -128,6 +149,11 @@ struct EpFactory {
 };
 
 // What the plug-in calls.
+
+struct FusionOptions {
+  uint32_t version = kApiVersion;
+  bool drop_constant_initializers = false;
+};
 
 enum class Api : uint8_t { kCore, kEp };
 
@@ -185,6 +211,10 @@ constexpr Core<24, Status*, SessionOptions*, int> SetIntraOpNumThreads;
 constexpr Core<26, Status*, Text, Domain**> CreateCustomOpDomain;
 constexpr Core<27, Status*, Domain*, const CustomOp*> CustomOpDomain_Add;
 constexpr Core<28, Status*, SessionOptions*, Domain*> AddCustomOpDomain;
+constexpr Core<55, Status*, const TypeInfo*, const TensorInfo**> CastTypeInfoToTensorInfo;
+constexpr Core<60, Status*, const TensorInfo*, ElementType*> GetTensorElementType;
+constexpr Core<61, Status*, const TensorInfo*, size_t*> GetDimensionsCount;
+constexpr Core<62, Status*, const TensorInfo*, int64_t*, size_t> GetDimensions;
 constexpr Core<72, Status*, const MemoryInfo*, int*> MemoryInfoGetId;
 constexpr Core<85, Status*, const KernelInfo*, Text, float*> KernelInfoGetAttribute_float;
 constexpr Core<86, Status*, const KernelInfo*, Text, int64_t*> KernelInfoGetAttribute_int64;
@@ -208,8 +238,11 @@ constexpr Core<233, Status*, const KernelInfo*, size_t, char*, size_t*> KernelIn
 constexpr Core<237, Status*, const SessionOptions*, Text, int*> HasSessionConfigEntry;
 constexpr Core<245, Status*, const KernelInfo*, const Logger**> KernelInfo_GetLogger;
 constexpr Core<247, Status*, const Logger*, int, Text, Text, int, Text> Logger_LogMessage;
+constexpr Core<249, Status*, const KernelInfo*, size_t, int*, const Value**>
+    KernelInfoGetConstantInput_tensor;
 constexpr Core<272, Status*, const OpAttr*, AttributeType, void*, size_t, size_t*> ReadOpAttr;
 constexpr Core<289, Status*, const ValueInfo*, Text*> GetValueInfoName;
+constexpr Core<290, Status*, const ValueInfo*, const TypeInfo**> GetValueInfoTypeInfo;
 constexpr Core<297, Text, const KeyValuePairs*, Text> GetKeyValue;
 constexpr Core<300, void, KeyValuePairs*> ReleaseKeyValuePairs;
 constexpr Core<301, Status*, Env*, Text, Text> RegisterExecutionProviderLibrary;
@@ -220,10 +253,20 @@ constexpr Core<304, Status*, SessionOptions*, Env*, const EpDevice* const*, size
 constexpr Core<307, int, const HardwareDevice*> HardwareDevice_Type;
 constexpr Core<312, Text, const EpDevice*> EpDevice_EpName;
 constexpr Core<317, Table> GetEpApi;
+constexpr Core<323, Status*, const ValueInfo*, const Node**, size_t*> ValueInfo_GetValueProducer;
+constexpr Core<324, Status*, const ValueInfo*, size_t*> ValueInfo_GetValueNumConsumers;
+constexpr Core<325, Status*, const ValueInfo*, const Node**, int64_t*, size_t>
+    ValueInfo_GetValueConsumers;
+constexpr Core<327, Status*, const ValueInfo*, ExternalInitializerInfo**>
+    ValueInfo_GetExternalInitializerInfo;
+constexpr Core<330, Status*, const ValueInfo*, bool*> ValueInfo_IsGraphOutput;
+constexpr Core<331, Status*, const ValueInfo*, bool*> ValueInfo_IsConstantInitializer;
+constexpr Core<334, Status*, const Graph*, Text*> Graph_GetModelPath;
 constexpr Core<336, Status*, const Graph*, size_t*> Graph_GetNumOperatorSets;
 constexpr Core<337, Status*, const Graph*, Text*, int64_t*, size_t> Graph_GetOperatorSets;
 constexpr Core<344, Status*, const Graph*, size_t*> Graph_GetNumNodes;
 constexpr Core<345, Status*, const Graph*, const Node**, size_t> Graph_GetNodes;
+constexpr Core<346, Status*, const Graph*, const Node**> Graph_GetParentNode;
 constexpr Core<350, Status*, const Node*, Text*> Node_GetOperatorType;
 constexpr Core<351, Status*, const Node*, Text*> Node_GetDomain;
 constexpr Core<353, Status*, const Node*, size_t*> Node_GetNumInputs;
@@ -234,6 +277,7 @@ constexpr Core<359, Status*, const Node*, size_t*> Node_GetNumAttributes;
 constexpr Core<360, Status*, const Node*, const OpAttr**, size_t> Node_GetAttributes;
 constexpr Core<363, Status*, const OpAttr*, AttributeType*> OpAttr_GetType;
 constexpr Core<364, Status*, const OpAttr*, Text*> OpAttr_GetName;
+constexpr Core<369, void, ExternalInitializerInfo*> ReleaseExternalInitializerInfo;
 constexpr Core<378, Status*, const Value*, const void**> GetTensorData;
 constexpr Core<379, Status*, const SessionOptions*, KeyValuePairs**> GetSessionOptionsConfigEntries;
 constexpr Core<391, Status*, const KernelInfo*, KeyValuePairs**> KernelInfo_GetConfigEntries;
@@ -243,6 +287,8 @@ constexpr Core<414, Status*, const Value*, ElementType*, const int64_t**, size_t
 constexpr ForEps<0, Status*, EpFactory*, const HardwareDevice*, const KeyValuePairs*,
                  const KeyValuePairs*, EpDevice**>
     CreateEpDevice;
+constexpr ForEps<2, Status*, GraphSupport*, const Node* const*, size_t, const FusionOptions*>
+    EpGraphSupportInfo_AddNodesToFuse;
 constexpr ForEps<3, Status*, GraphSupport*, const Node*> EpGraphSupportInfo_AddSingleNode;
 constexpr ForEps<18, Status*, KernelRegistry**> CreateKernelRegistry;
 constexpr ForEps<20, Status*, KernelRegistry*, const KernelDef*, CreateKernel, void*>

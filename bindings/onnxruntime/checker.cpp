@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "environment.hpp"
 #include "graph.hpp"
 
 namespace engram::ort {
@@ -26,15 +25,19 @@ class Checker final : public Inspector {
   Checker() : Inspector(kCheckerName) {}
 
  private:
-  void inspect(const Graph* graph, const Node* node, const Operator& op,
-               GraphSupport* /*support*/) override {
-    latest = findings_;
-    std::string& first = findings_->objections[&op];
-    if (first.empty()) first = objection_to(graph, node, op);
+  void inspect(const Graph* graph, GraphSupport* /*support*/) override {
+    for (const Node* node : nodes_of(graph)) {
+      const Operator* op = operator_of(node);
+      if (op == nullptr) continue;
+      latest = findings_;
+      std::string& first = findings_->objections[op];
+      if (first.empty()) first = objection_to(graph, node, *op);
+    }
   }
 
   /// A failure is an objection too: ONNX Runtime would only log it, and go on.
   std::string objection_to(const Graph* graph, const Node* node, const Operator& op) const try {
+    if (op.is_standard()) return unknown_part(node, op);  // our kernel fits no later version
     const int64_t opset = opset_of(graph);
     if (opset == kOpset) return unknown_part(node, op);
     return "it is of version " + std::to_string(opset) + " of " + kDomain +
@@ -51,13 +54,6 @@ class Checker final : public Inspector {
 std::unique_ptr<Inspector> new_checker(const SessionOptions* /*options*/,
                                        const Logger* /*logger*/) {
   return std::make_unique<Checker>();
-}
-
-void append_checker(SessionOptions* options) {
-  // Two references in turn: if the program has no environment yet, the first one ends here and the
-  // second call fails. To keep one would discard the settings that the program gives its own.
-  Environment().register_provider(kCheckerName);
-  Environment().append_provider(options, kCheckerName);
 }
 
 bool was_checked(const KernelInfo* node, const Operator& op) {

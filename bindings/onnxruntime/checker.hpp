@@ -10,9 +10,6 @@ constexpr const char* kCheckerName = "FlashEngramCheckExecutionProvider";
 
 std::unique_ptr<Inspector> new_checker(const SessionOptions* options, const Logger* logger);
 
-/// Gives the sessions of these options a checker.
-void append_checker(SessionOptions* options);
-
 /// Whether a checker has looked at the nodes of `op` in the session that `node` is in. Throws if it
 /// found one that our kernel does not know in full.
 bool was_checked(const KernelInfo* node, const Operator& op);

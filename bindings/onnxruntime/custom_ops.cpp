@@ -4,14 +4,16 @@
 #include <deque>
 
 #include "checker.hpp"
-#include "node.hpp"
+#include "environment.hpp"
+#include "provider.hpp"
+#include "settings.hpp"
 #include "surveyed.hpp"
 
 namespace engram::ort {
 namespace {
 
 // flash_engram.onnxruntime sets it. Python drops the providers of a session's options if it is
-// given a list, so that function puts the checker in the list.
+// given a list, so that function puts ours in the list.
 constexpr const char* kListsCheckerEntry = "flash_engram.lists_checker";
 
 /// One kernel, with the signature that ONNX Runtime is told.
@@ -41,8 +43,7 @@ std::unique_ptr<Kernel> new_kernel(const Variant& variant, const KernelInfo* nod
                            " can check its attributes, and the session lacks it; in Python, use " +
                            "flash_engram.onnxruntime.session");
   }
-  return variant.op.new_kernel(node,
-                               threads_in(get<KeyValuePairs*>(KernelInfo_GetConfigEntries, node)));
+  return variant.op.new_kernel(node, Settings(node).threads);
 }
 
 constexpr CustomOp kCallbacks{
@@ -68,17 +69,20 @@ constexpr CustomOp kCallbacks{
     .first_opset = [](const CustomOp* v) { return of(v).opset; },
     .last_opset = [](const CustomOp* v) { return of(v).opset; }};
 
+constexpr int kLastOpset = 1000;
 constexpr const char* kProviders[] = {"CPUExecutionProvider", "CUDAExecutionProvider"};
 
 /// ONNX Runtime makes a schema from the first variant of a name. That schema lets any attribute
 /// pass, and would hide the release's own, which does not. So the first variant is of the next
-/// version of the domain, where it has no arrays and so refuses every node. The others have no
-/// arrays either, and therefore fit a node of any types.
+/// version of the domain, where it has no arrays and so refuses every node. In ONNX's own
+/// domain, whose next version exists, it is of the last that a custom domain can have. The others
+/// have no arrays either, and therefore fit a node of any types.
 void add_under_its_schema(std::deque<Variant>& variants, const Operator& op,
                           std::string_view release) {
-  variants.push_back({kCallbacks, op, kProviders[0], release, kOpset + 1});
+  variants.push_back(
+      {kCallbacks, op, kProviders[0], release, op.is_standard() ? kLastOpset : op.opset + 1});
   for (const char* provider : kProviders) {
-    variants.push_back({kCallbacks, op, provider, release, kOpset});
+    variants.push_back({kCallbacks, op, provider, release, op.opset});
   }
 }
 
@@ -92,18 +96,22 @@ void add_with_our_schema(std::deque<Variant>& variants, const Operator& op,
   }
 }
 
-/// Sessions point into it, so it lasts as long as the process.
-Domain* new_domain(std::string_view release) {
+/// Sessions point into them, so they last as long as the process.
+std::vector<Domain*> new_domains(std::string_view release) {
   static auto* const variants = new std::deque<Variant>;
   // These lack some of the operators, or parts of them. No older one gets this far.
   const bool lacks_schemas = release.starts_with("1.29.") || release.starts_with("1.30.");
   variants->clear();  // of an attempt that failed
   for (const Operator& op : operators()) {
-    (lacks_schemas ? add_with_our_schema : add_under_its_schema)(*variants, op, release);
+    const bool is_ours = lacks_schemas && !op.is_standard();
+    (is_ours ? add_with_our_schema : add_under_its_schema)(*variants, op, release);
   }
-  auto* domain = get<Domain*>(CreateCustomOpDomain, kDomain);
-  for (const Variant& variant : *variants) check(CustomOpDomain_Add(domain, &variant));
-  return domain;
+  auto* contrib = get<Domain*>(CreateCustomOpDomain, kDomain);
+  auto* standard = get<Domain*>(CreateCustomOpDomain, "");
+  for (const Variant& variant : *variants) {
+    check(CustomOpDomain_Add(variant.op.is_standard() ? standard : contrib, &variant));
+  }
+  return {contrib, standard};
 }
 
 }  // namespace
@@ -114,12 +122,12 @@ extern "C" __attribute__((visibility("default"))) Status* RegisterCustomOps(Sess
   if (Status* failure = connect(base)) return failure;
   return guarded([&] {
     const std::string_view release = base->get_version();  // a constant of ONNX Runtime
-    if (!is_surveyed(release) &&
-        get<int>(HasSessionConfigEntry, options, kListsCheckerEntry) == 0) {
-      append_checker(options);
+    if (get<int>(HasSessionConfigEntry, options, kListsCheckerEntry) == 0) {
+      if (Settings(options).table) add_provider(options, kProviderName, "only_tables");
+      if (!is_surveyed(release)) add_provider(options, kCheckerName);
     }
-    static Domain* const domain = new_domain(release);
-    check(AddCustomOpDomain(options, domain));
+    static const std::vector<Domain*> domains = new_domains(release);
+    for (Domain* domain : domains) check(AddCustomOpDomain(options, domain));
   });
 }
 

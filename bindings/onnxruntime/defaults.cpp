@@ -29,7 +29,7 @@ void write_node(Message node, const Operator& op) {
     node.add_string(/*output*/ 2, "out" + std::to_string(i));
   }
   node.add_string(/*op_type*/ 4, op.name);
-  node.add_string(/*domain*/ 7, kDomain);
+  node.add_string(/*domain*/ 7, op.domain);
   for (const Attribute& attribute : op.attributes) {
     if (!attribute.required) continue;
     Message integer(node, /*attribute*/ 5);
@@ -57,7 +57,8 @@ std::string bare_model(const Operator& op) {
   Message model(bytes);
   model.add_int64(/*ir_version*/ 1, 10);
   write_graph({model, /*graph*/ 7}, op);
-  for (const auto& [domain, version] : {std::pair("", 21), std::pair(kDomain, kOpset)}) {
+  const int standard = op.is_standard() ? op.opset : 21;
+  for (const auto& [domain, version] : {std::pair("", standard), std::pair(kDomain, kOpset)}) {
     Message opset(model, /*opset_import*/ 8);
     opset.add_string(/*domain*/ 1, domain);
     opset.add_int64(/*version*/ 2, version);
@@ -97,7 +98,7 @@ const AttributeValues& schema_defaults(const Operator& op, const char* provider)
 
 bool note_defaults(const Graph* graph) {
   if (noted == nullptr) return false;
-  for (const Node* node : get_all<Node>(Graph_GetNumNodes, Graph_GetNodes, graph)) {
+  for (const Node* node : nodes_of(graph)) {
     if (operator_of(node) != nullptr) *noted = attributes_of(node);
   }
   return true;

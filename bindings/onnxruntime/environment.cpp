@@ -38,14 +38,23 @@ void Environment::register_provider(const char* name) const {
   check(RegisterExecutionProviderLibrary(handle(), name, own_file().c_str()));
 }
 
-void Environment::append_provider(SessionOptions* options, const char* name) const {
+void Environment::append_provider(SessionOptions* options, const char* name,
+                                  const char* flag) const {
   const EpDevice* device = device_of(name);
   if (device == nullptr) {
     throw Error(ENGRAM_ERROR_VALUE, std::string(name) + " is not registered: create the OrtEnv " +
                                         "before FlashEngram's library is loaded");
   }
-  check(
-      SessionOptionsAppendExecutionProvider_V2(options, handle(), &device, 1, nullptr, nullptr, 0));
+  const char* one = "1";
+  check(SessionOptionsAppendExecutionProvider_V2(options, handle(), &device, 1, &flag, &one,
+                                                 flag == nullptr ? 0 : 1));
+}
+
+void add_provider(SessionOptions* options, const char* name, const char* flag) {
+  // Two references in turn: if the program has no environment yet, the first one ends here and the
+  // second call fails. To keep one would discard the settings that the program gives its own.
+  Environment().register_provider(name);
+  Environment().append_provider(options, name, flag);
 }
 
 }  // namespace engram::ort

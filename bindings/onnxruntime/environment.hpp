@@ -15,12 +15,16 @@ class Environment {
   /// Registers this library as the provider of that name, unless there is one.
   void register_provider(const char* name) const;
 
-  void append_provider(SessionOptions* options, const char* name) const;
+  /// `flag`, if any, names an option of the provider that is to be 1.
+  void append_provider(SessionOptions* options, const char* name, const char* flag = nullptr) const;
 
  private:
   const EpDevice* device_of(const char* provider) const;
 
   std::unique_ptr<Env, decltype(ReleaseEnv)> handle_;
 };
+
+/// Registers a provider of this library in the program's environment, and appends it.
+void add_provider(SessionOptions* options, const char* name, const char* flag = nullptr);
 
 }  // namespace engram::ort

@@ -25,10 +25,37 @@ AttributeValues attributes_of(const Node* node) {
   return values;
 }
 
+int64_t integer_in(const AttributeValues& attributes, std::string_view name, int64_t fallback) {
+  const auto found = attributes.find(name);
+  if (found == attributes.end() || found->second.type != kIntAttribute) return fallback;
+  int64_t number = fallback;
+  found->second.bytes.value_or("").copy(reinterpret_cast<char*>(&number), sizeof number);
+  return number;
+}
+
+ArrayType type_of(const ValueInfo* array) {
+  const auto* tensor = get<const TensorInfo*>(CastTypeInfoToTensorInfo,
+                                              get<const TypeInfo*>(GetValueInfoTypeInfo, array));
+  std::vector<int64_t> shape(get<size_t>(GetDimensionsCount, tensor));
+  check(GetDimensions(tensor, shape.data(), shape.size()));
+  return {get<ElementType>(GetTensorElementType, tensor), shape};
+}
+
+std::vector<const Node*> nodes_of(const Graph* graph) {
+  return get_all<Node>(Graph_GetNumNodes, Graph_GetNodes, graph);
+}
+
+std::vector<const ValueInfo*> inputs_of(const Node* node) {
+  return get_all<ValueInfo>(Node_GetNumInputs, Node_GetInputs, node);
+}
+
+bool is_node_of(const Node* node, std::string_view domain, std::string_view name) {
+  return get<Text>(Node_GetOperatorType, node) == name && get<Text>(Node_GetDomain, node) == domain;
+}
+
 const Operator* operator_of(const Node* node) {
-  if (std::string_view(get<Text>(Node_GetDomain, node)) != kDomain) return nullptr;
-  const std::string_view name = get<Text>(Node_GetOperatorType, node);
-  const auto found = std::ranges::find(operators(), name, &Operator::name);
+  const auto found = std::ranges::find_if(
+      operators(), [&](const Operator& op) { return is_node_of(node, op.domain, op.name); });
   return found == operators().end() ? nullptr : &*found;
 }
 

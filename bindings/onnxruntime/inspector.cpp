@@ -24,12 +24,6 @@ bool is_default(const AttributeValues& defaults, const std::string& name,
          found->second.bytes == value.bytes;
 }
 
-bool is_0_or_1(const AttributeValue& integer) {
-  uint64_t number = 2;
-  if (integer.bytes) integer.bytes->copy(reinterpret_cast<char*>(&number), sizeof number);
-  return number <= 1;
-}
-
 const char* text_of(AttributeType type) {
   if (type == kIntAttribute) return "an integer";
   return type == kFloatAttribute ? "a float" : "a string";
@@ -41,17 +35,14 @@ Inspector::Inspector(const char* provider_name) : provider_name_(provider_name) 
   name = [](const Ep* self) { return static_cast<const Inspector*>(self)->provider_name_; };
   claim_nodes = [](Ep* self, const Graph* graph, GraphSupport* support) {
     return guarded([&] {
-      if (note_defaults(graph)) return;
-      for (const Node* node : get_all<Node>(Graph_GetNumNodes, Graph_GetNodes, graph)) {
-        const Operator* op = operator_of(node);
-        if (op != nullptr) static_cast<Inspector*>(self)->inspect(graph, node, *op, support);
-      }
+      if (!note_defaults(graph)) static_cast<Inspector*>(self)->inspect(graph, support);
     });
   };
 }
 
 std::string Inspector::unknown_part(const Node* node, const Operator& op) const {
-  for (const auto& [key, value] : attributes_of(node)) {
+  const AttributeValues attributes = attributes_of(node);
+  for (const auto& [key, value] : attributes) {
     const auto known = std::ranges::find(op.attributes, key, &Attribute::name);
     if (known == op.attributes.end()) {
       if (is_default(schema_defaults(op, provider_name_), key, value)) continue;
@@ -60,10 +51,11 @@ std::string Inspector::unknown_part(const Node* node, const Operator& op) const 
     if (value.type != known->type) {
       return "its attribute " + key + " is not " + text_of(known->type);
     }
-    if (known->is_flag && !is_0_or_1(value)) return "its attribute " + key + " is not 0 or 1";
+    if (known->is_flag && static_cast<uint64_t>(integer_in(attributes, key, -1)) > 1) {
+      return "its attribute " + key + " is not 0 or 1";
+    }
   }
-  std::string input = unknown_array(
-      "input", get_all<ValueInfo>(Node_GetNumInputs, Node_GetInputs, node), op.inputs.size());
+  std::string input = unknown_array("input", inputs_of(node), op.inputs.size());
   if (!input.empty()) return input;
   return unknown_array("output", get_all<ValueInfo>(Node_GetNumOutputs, Node_GetOutputs, node),
                        op.outputs.size());

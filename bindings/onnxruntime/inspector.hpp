@@ -16,9 +16,8 @@ class Inspector : public Ep {
   virtual ~Inspector() = default;
 
  protected:
-  /// Called for each node of the six operators, and maybe more than once.
-  virtual void inspect(const Graph* graph, const Node* node, const Operator& op,
-                       GraphSupport* support) = 0;
+  /// Called for each graph, and maybe more than once.
+  virtual void inspect(const Graph* graph, GraphSupport* support) = 0;
 
   /// Names an input, output or attribute of the node that our kernel lacks. Empty if it has all.
   std::string unknown_part(const Node* node, const Operator& op) const;

@@ -1,5 +1,6 @@
 #include "kernel.hpp"
 
+#include <atomic>
 #include <list>
 #include <variant>
 
@@ -38,6 +39,7 @@ class KernelOf final : public Kernel {
       if (field.required) expect_attribute(node, field.name);
       std::visit([&](auto member) { read(node, field.name, attributes_.*member); }, field.member);
     }
+    if constexpr (kIsHash) has_constant_sizes_ = is_constant_input(node, /*vocab_sizes*/ 2);
   }
   KernelOf(const KernelOf&) = delete;
   KernelOf& operator=(const KernelOf&) = delete;
@@ -45,12 +47,17 @@ class KernelOf final : public Kernel {
   void compute(KernelContext* context) const override {
     Args args = attributes_;
     for (size_t i = 0; i < inputs_.size(); ++i) args.*inputs_[i] = input(context, i);
+    // Checking sizes on a GPU waits for its stream, so constant ones are checked only once.
+    if constexpr (kIsHash) args.vocab_sizes_checked = has_constant_sizes_ && has_run_;
     kOperator(
         args, outputs(context, kOperator.plan(args)),
         {.threads = threads_, .stream = get<void*>(KernelContext_GetGPUComputeStream, context)});
+    if constexpr (kIsHash) has_run_ = true;
   }
 
  private:
+  static constexpr bool kIsHash = std::is_same_v<Args, ops::HashArgs>;
+
   void read(const KernelInfo* node, const char* name, auto& number) {
     read_attribute(node, name, number);
   }
@@ -65,6 +72,8 @@ class KernelOf final : public Kernel {
   int32_t threads_;
   Args attributes_;
   std::list<std::string> texts_;  // attributes_ points into them
+  bool has_constant_sizes_ = false;
+  mutable std::atomic<bool> has_run_ = false;
 };
 
 /// One list says both what is read and what is known, so no attribute passes without being read.
@@ -91,7 +100,14 @@ std::vector<Operator> describe_all() {
   const Field<Hash> reset{"reset_on_eos", &Hash::reset_on_eos};
   const Field<Conv> activation{"activation", &Conv::activation};
   const Field<Conv> dilation{"dilation", &Conv::dilation};
+  const Field<Conv> capacity{"state_update_capacity", &Conv::state_update_capacity};
+  const std::vector dense_inputs{&Conv::input, &Conv::weight, &Conv::bias, &Conv::past_state};
+  Operator standard = describe<ops::causal_conv_with_state, Conv>(
+      "CausalConvWithState", "TTtt", "TT", floats, {dense_inputs, {activation}});
+  standard.domain = "";
+  standard.opset = 27;
   return {
+      standard,
       describe<ops::ngram_hash_mapping, Hash>(
           "NGramHashMapping", "TTTttti", "Tt", ids,
           {{&Hash::input_ids, &Hash::multipliers, &Hash::vocab_sizes, &Hash::past_ids,
@@ -116,14 +132,22 @@ std::vector<Operator> describe_all() {
             {"block_size", &Gather::block_size},
             {"bits", &Gather::bits}}}),
       describe<ops::causal_conv_with_state, Conv>(
-          "CausalConvWithState", "TTtt", "TT", floats,
-          {{&Conv::input, &Conv::weight, &Conv::bias, &Conv::past_state},
-           {activation, dilation, {"channels_last", &Conv::channels_last}}}),
+          "CausalConvWithState", "TTtt", "TTt", floats,
+          {dense_inputs,
+           {activation,
+            dilation,
+            capacity,
+            {"channels_last", &Conv::channels_last},
+            {"state_window", &Conv::state_window},
+            {"state_channels_last", &Conv::state_channels_last},
+            {"state_length", &Conv::state_length},
+            {"input_channels", &Conv::input_channels},
+            {"input_channel_offset", &Conv::input_channel_offset}}}),
       describe<ops::varlen_causal_conv_with_state, Conv>(
           "VarlenCausalConvWithState", "TTItTi", "TTt", floats,
           {{&Conv::input, &Conv::weight, &Conv::cumulative_sequence_length, &Conv::bias,
             &Conv::past_state, &Conv::capture_count},
-           {activation, dilation, {"state_update_capacity", &Conv::state_update_capacity}}}),
+           {activation, dilation, capacity}}),
   };
 }
 

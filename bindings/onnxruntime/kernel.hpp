@@ -40,8 +40,14 @@ struct Operator {
 
   std::vector<Attribute> attributes;
   std::function<std::unique_ptr<Kernel>(const KernelInfo* node, int32_t threads)> new_kernel;
+
+  const char* domain = kDomain;
+  int opset = kOpset;  // of that domain, in which the operator last changed
+
+  bool is_standard() const { return *domain == '\0'; }
 };
 
+/// The six of kDomain, and ONNX's own CausalConvWithState.
 const std::vector<Operator>& operators();
 
 [[noreturn]] void refuse(const Operator& op, const std::string& cause);

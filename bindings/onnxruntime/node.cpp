@@ -1,34 +1,7 @@
 #include "node.hpp"
 
-#include <charconv>
-#include <string_view>
-
 namespace engram::ort {
 namespace {
-
-// ONNX Runtime stores a provider's option "threads" under this name.
-constexpr const char* kThreadsEntry = "ep.flashengramexecutionprovider.threads";
-
-engram_dtype dtype_of(ElementType type) {
-  switch (type) {
-    case kFloat32: return ENGRAM_FLOAT32;
-    case kUint8: return ENGRAM_UINT8;
-    case kInt32: return ENGRAM_INT32;
-    case kInt64: return ENGRAM_INT64;
-    case kFloat16: return ENGRAM_FLOAT16;
-    case kBfloat16: return ENGRAM_BFLOAT16;
-    case 17: return ENGRAM_FLOAT8_E4M3FN;
-    case 18: return ENGRAM_FLOAT8_E4M3FNUZ;
-    case 19: return ENGRAM_FLOAT8_E5M2;
-    case 20: return ENGRAM_FLOAT8_E5M2FNUZ;
-    case 21: return ENGRAM_UINT4;
-    case 22: return ENGRAM_INT4;
-    case 23: return ENGRAM_FLOAT4_E2M1;
-    default:
-      throw Error(ENGRAM_ERROR_TYPE, "an array has ONNX's element type " + std::to_string(type) +
-                                         ", which none of these operators takes");
-  }
-}
 
 Tensor view_of(const Value* value) {
   if (value == nullptr) return {};
@@ -46,6 +19,27 @@ Tensor view_of(const Value* value) {
 }
 
 }  // namespace
+
+engram_dtype dtype_of(ElementType type) {
+  switch (type) {
+    case kFloat32: return ENGRAM_FLOAT32;
+    case kUint8: return ENGRAM_UINT8;
+    case kInt32: return ENGRAM_INT32;
+    case kInt64: return ENGRAM_INT64;
+    case kFloat16: return ENGRAM_FLOAT16;
+    case kBfloat16: return ENGRAM_BFLOAT16;
+    case kFloat8E4M3: return ENGRAM_FLOAT8_E4M3FN;
+    case kFloat8E4M3Fnuz: return ENGRAM_FLOAT8_E4M3FNUZ;
+    case kFloat8E5M2: return ENGRAM_FLOAT8_E5M2;
+    case kFloat8E5M2Fnuz: return ENGRAM_FLOAT8_E5M2FNUZ;
+    case kUint4: return ENGRAM_UINT4;
+    case kInt4: return ENGRAM_INT4;
+    case kFloat4E2M1: return ENGRAM_FLOAT4_E2M1;
+    default:
+      throw Error(ENGRAM_ERROR_TYPE, "an array has ONNX's element type " + std::to_string(type) +
+                                         ", which none of these operators takes");
+  }
+}
 
 void read_attribute(const KernelInfo* node, const char* name, int64_t& value) {
   succeeded(KernelInfoGetAttribute_int64(node, name, &value));
@@ -79,17 +73,11 @@ void expect_attribute(const KernelInfo* node, const char* name) {
   throw Error(ENGRAM_ERROR_VALUE, std::string(name) + ": this integer attribute is required");
 }
 
-int32_t threads_in(KeyValuePairs* configuration) {
-  const auto entries = own(configuration, ReleaseKeyValuePairs);
-  const char* entry = GetKeyValue(entries.get(), kThreadsEntry);
-  if (entry == nullptr) return 0;
-  const std::string_view text = entry;
-  int32_t threads = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), threads);
-  if (error != std::errc() || *end != '\0') {
-    throw Error(ENGRAM_ERROR_VALUE, "threads: '" + std::string(text) + "' is not a count");
-  }
-  return threads;
+bool is_constant_input(const KernelInfo* node, size_t index) {
+  int is_constant = 0;
+  const Value* value = nullptr;
+  check(KernelInfoGetConstantInput_tensor(node, index, &is_constant, &value));
+  return is_constant != 0;
 }
 
 Tensor input(const KernelContext* context, size_t index) {
@@ -97,13 +85,16 @@ Tensor input(const KernelContext* context, size_t index) {
   return view_of(get<const Value*>(KernelContext_GetInput, context, index));
 }
 
+Tensor output(KernelContext* context, size_t index, std::span<const int64_t> shape) {
+  return view_of(get<Value*>(KernelContext_GetOutput, context, index, shape.data(), shape.size()));
+}
+
 ops::Outputs outputs(KernelContext* context, const engram_op_plan& plan) {
   ops::Outputs arrays;
   const size_t count = std::min(get<size_t>(KernelContext_GetOutputCount, context), arrays.size());
   for (size_t i = 0; i < count; ++i) {
     const engram_op_output& planned = plan.outputs[i];
-    arrays[i] = view_of(get<Value*>(KernelContext_GetOutput, context, i, +planned.shape,
-                                    static_cast<size_t>(planned.rank)));
+    arrays[i] = output(context, i, std::span(planned.shape, planned.rank));
   }
   return arrays;
 }

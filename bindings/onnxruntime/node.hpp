@@ -8,6 +8,8 @@
 
 namespace engram::ort {
 
+engram_dtype dtype_of(ElementType type);
+
 // Each of these leaves `value` alone if the node lacks the attribute.
 void read_attribute(const KernelInfo* node, const char* name, int64_t& value);
 void read_attribute(const KernelInfo* node, const char* name, bool& value);
@@ -17,11 +19,14 @@ void read_attribute(const KernelInfo* node, const char* name, std::string& value
 /// Throws if the node lacks this integer.
 void expect_attribute(const KernelInfo* node, const char* name);
 
-/// The plug-in's count of CPU threads in a session's configuration, which this frees; 0 if none.
-int32_t threads_in(KeyValuePairs* configuration);
+/// Whether it is an initializer that no run can replace.
+bool is_constant_input(const KernelInfo* node, size_t index);
 
 /// Absent if the node leaves it out.
 Tensor input(const KernelContext* context, size_t index);
+
+/// Allocates it. Absent if the node leaves it out.
+Tensor output(KernelContext* context, size_t index, std::span<const int64_t> shape);
 
 /// Allocates the outputs that the node names.
 ops::Outputs outputs(KernelContext* context, const engram_op_plan& plan);

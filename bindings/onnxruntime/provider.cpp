@@ -1,34 +1,86 @@
 #include "provider.hpp"
 
+#include <list>
 #include <set>
 
-#include "node.hpp"
+#include "graph.hpp"
+#include "settings.hpp"
+#include "table_node.hpp"
+#include "tables.hpp"
 
 namespace engram::ort {
 namespace {
 
 Status* our_kernels(Ep* self, const KernelRegistry** result);
 
+/// The hash that gives a gather its indices, or null.
+const Node* hash_before(const Node* gather) {
+  const Node* node = nullptr;
+  check(ValueInfo_GetValueProducer(inputs_of(gather)[1], &node, nullptr));
+  const bool is_hash = node != nullptr && (is_node_of(node, kDomain, "NGramHashMapping") ||
+                                           is_node_of(node, kDomain, "VarlenNGramHashMapping"));
+  return is_hash ? node : nullptr;
+}
+
 class Provider final : public Inspector {
  public:
-  Provider(int32_t threads, const Logger* logger)
-      : Inspector(kProviderName), threads_(threads), logger_(logger) {
+  Provider(const Settings& settings, const Logger* logger)
+      : Inspector(kProviderName),
+        settings_(settings),
+        tables_(settings.table.value_or("auto")),
+        logger_(logger) {
     kernel_registry = our_kernels;
+    compile = [](Ep* self, const Graph** graphs, const Node**, size_t count,
+                 NodeComputeInfo** nodes, Node**) {
+      return guarded([&] { static_cast<Provider*>(self)->open_tables({graphs, count}, nodes); });
+    };
+    release_compiled = [](Ep*, NodeComputeInfo**, size_t) {};  // they end with the provider
   }
 
-  int32_t threads() const { return threads_; }
+  int32_t threads() const { return settings_.threads; }
 
  private:
-  void inspect(const Graph* /*graph*/, const Node* node, const Operator& op,
-               GraphSupport* support) override {
+  void inspect(const Graph* graph, GraphSupport* support) override {
+    const std::vector<const Node*> nodes = nodes_of(graph);
+    std::set<const Node*> gathers;
+    std::set<const Node*> hashes;  // on a GPU, they would make their gathers wait for its stream
+    for (const Node* node : nodes) {
+      if (!reads_table(graph, node, tables_)) continue;
+      gathers.insert(node);
+      hashes.insert(hash_before(node));
+    }
+    for (const Node* node : nodes) {
+      const bool is_gather = gathers.contains(node);
+      if (settings_.only_tables && !is_gather && !hashes.contains(node)) continue;
+      const Operator* op = operator_of(node);
+      if (op != nullptr && !is_known(node, *op, support)) continue;
+      const std::string obstacle = is_gather ? obstacle_to_opening(graph, node) : "";
+      if (is_gather && obstacle.empty()) {
+        const FusionOptions options{.drop_constant_initializers = true};
+        check(EpGraphSupportInfo_AddNodesToFuse(support, &node, 1, &options));
+      } else if (op != nullptr) {  // any table then stays on the host, where ONNX Runtime has it
+        check(EpGraphSupportInfo_AddSingleNode(support, node));
+      } else if (is_gather) {
+        warn_once(std::string("The table '") + get<Text>(GetValueInfoName, inputs_of(node)[0]) +
+                  "' is left to ONNX Runtime: " + obstacle);
+      }
+    }
+  }
+
+  /// Warns if it is not.
+  bool is_known(const Node* node, const Operator& op, GraphSupport* support) {
     // No kernel is found for a later version of the operator.
     const bool has_kernel =
         get<const KernelDef*>(EpGraphSupportInfo_LookUpKernel, support, node) != nullptr;
     const std::string cause = has_kernel ? unknown_part(node, op) : "it is of a later version";
-    if (cause.empty()) {
-      check(EpGraphSupportInfo_AddSingleNode(support, node));
-    } else {
+    if (!cause.empty())
       warn_once(std::string("A node of ") + op.name + " is left to ONNX Runtime: " + cause);
+    return cause.empty();
+  }
+
+  void open_tables(std::span<const Graph*> graphs, NodeComputeInfo** nodes) {
+    for (const Graph* graph : graphs) {
+      *nodes++ = &table_nodes_.emplace_back(graph, tables_.placement, threads());
     }
   }
 
@@ -37,9 +89,11 @@ class Provider final : public Inspector {
     check(Logger_LogMessage(logger_, kWarning, message.c_str(), "FlashEngram", 0, kProviderName));
   }
 
-  int32_t threads_;
+  Settings settings_;
+  TablePolicy tables_;
   const Logger* logger_;
   std::set<std::string> warnings_;
+  std::list<TableNode> table_nodes_;
 };
 
 struct ProviderKernel : KernelImpl {
@@ -68,8 +122,8 @@ const KernelRegistry* new_registry() {
     const auto builder =
         own(get<KernelDefBuilder*>(CreateKernelDefBuilder), ReleaseKernelDefBuilder);
     check(KernelDefBuilder_SetOperatorType(builder.get(), op.name));
-    check(KernelDefBuilder_SetDomain(builder.get(), kDomain));
-    check(KernelDefBuilder_SetSinceVersion(builder.get(), kOpset, kOpset));
+    check(KernelDefBuilder_SetDomain(builder.get(), op.domain));
+    check(KernelDefBuilder_SetSinceVersion(builder.get(), op.opset, op.opset));
     check(KernelDefBuilder_SetExecutionProvider(builder.get(), kProviderName));
     const auto def = own(get<KernelDef*>(KernelDefBuilder_Build, builder.get()), ReleaseKernelDef);
     check(KernelRegistry_AddKernel(registry, def.get(), create_kernel, const_cast<Operator*>(&op)));
@@ -87,8 +141,7 @@ Status* our_kernels(Ep* /*self*/, const KernelRegistry** result) {
 }  // namespace
 
 std::unique_ptr<Inspector> new_provider(const SessionOptions* options, const Logger* logger) {
-  return std::make_unique<Provider>(
-      threads_in(get<KeyValuePairs*>(GetSessionOptionsConfigEntries, options)), logger);
+  return std::make_unique<Provider>(Settings(options), logger);
 }
 
 }  // namespace engram::ort

@@ -1,5 +1,6 @@
-// The plug-in as an execution provider for the CPU. It claims the nodes of the six operators that
-// it knows in full, and no others. A profile shows its name on each node that it ran.
+// The plug-in as an execution provider for the CPU. It claims the nodes of operators() that
+// it knows in full, and the gathers from tables, and no others. A profile shows its name on each
+// node that it ran.
 #pragma once
 
 #include "inspector.hpp"

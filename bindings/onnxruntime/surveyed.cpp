@@ -19,13 +19,7 @@ struct Lacking {
 
 /// What their schemas have beyond the attributes of our kernels.
 constexpr Lacking kLacking[] = {
-    {"CausalConvWithState", "input_channel_offset", 0},
-    {"CausalConvWithState", "input_channels", 0},
     {"CausalConvWithState", "ndim", 1},
-    {"CausalConvWithState", "state_channels_last", -1},
-    {"CausalConvWithState", "state_length", 0},
-    {"CausalConvWithState", "state_update_capacity", 0},
-    {"CausalConvWithState", "state_window", 0},
     {"VarlenCausalConvWithState", "delta_offset", 0},
     {"VarlenCausalConvWithState", "group_size", 1},
 };

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._arguments import StrPath, path_bytes
+from ._arguments import StrPath, path_bytes, text
 
 __all__ = ["PROVIDER", "library_path", "session"]
 
@@ -16,6 +16,8 @@ PROVIDER = "FlashEngramExecutionProvider"
 _CHECKER = "FlashEngramCheckExecutionProvider"
 _CHECKER_ENTRY = "flash_engram.lists_checker"
 _THREADS_ENTRY = f"ep.{PROVIDER.lower()}.threads"
+_TABLE_ENTRY = f"ep.{PROVIDER.lower()}.table"
+_PLACEMENTS = ("auto", "device", "host", "disk")
 _CUSTOM_OPS_ENTRY = "flash_engram.has_custom_ops"
 _registering = threading.Lock()
 
@@ -28,16 +30,21 @@ def library_path() -> str:
     return str(Path(_native.__file__).with_name("libflash_engram_onnxruntime.so"))
 
 
-def session(model: StrPath | bytes, **options: Any) -> Any:
+def session(model: StrPath | bytes, *, table: str = "auto", **options: Any) -> Any:
     """An `onnxruntime.InferenceSession` in which this library runs the six operators.
 
     `model` is a path or a model's bytes, and reaches ONNX Runtime as it is. `options` are those of
     `InferenceSession`. With "CUDAExecutionProvider" among the `providers`, or before ONNX Runtime
     1.31, our kernels run inside its own providers, and `sess_options` keeps them for its later
     sessions.
+
+    `table` says where a gathered initializer of 256 MiB or more lives: in "host" memory, in its
+    file on "disk", or on the "device" like any other. "auto" is "disk" from 8 GiB on.
     """
     import onnxruntime
 
+    if text("table", table) not in _PLACEMENTS:
+        raise ValueError(f"table: {table!r} is not one of {', '.join(map(repr, _PLACEMENTS))}")
     source: str | bytes
     if isinstance(model, bytes | bytearray | memoryview):
         source = bytes(model)
@@ -51,14 +58,20 @@ def session(model: StrPath | bytes, **options: Any) -> Any:
     ours = providers.pop(PROVIDER, {})
     if _entry(settings, _THREADS_ENTRY) is None:
         ours = {"threads": settings.intra_op_num_threads} | ours
+    if table == "auto":
+        table = ours.get("table") or _entry(settings, _TABLE_ENTRY) or table
     # The provider needs ONNX Runtime's schemas. Custom operators can bring their own.
     has_schemas = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 31)
-    if "CUDAExecutionProvider" in providers or not has_schemas:
+    has_custom_ops = "CUDAExecutionProvider" in providers or not has_schemas
+    if has_custom_ops:
         _add_custom_ops(settings, ours.get("threads"))
+        ours = {"only_tables": 1}
         _register_provider(onnxruntime, _CHECKER)
         providers[_CHECKER] = {}
-    else:
+    if not has_custom_ops or table != "device":
         _register_provider(onnxruntime, PROVIDER)
+        if table != _entry(settings, _TABLE_ENTRY):  # ONNX Runtime warns of a second one
+            ours = ours | {"table": table}
         # A node goes to the first provider that has a kernel for it.
         providers = {PROVIDER: ours} | providers
     # ONNX Runtime would answer a failure by trying its own kernels, with only a printed note.

@@ -12,11 +12,20 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 from support import Place, assert_accurate, relative_error
 from support.exported_graph import exported_graph, new_sequences
-from support.operator_cases import CODES, conv_case, full_cases, gate_case, gather_case, hash_case
+from support.operator_cases import (
+    CODES,
+    conv_case,
+    full_cases,
+    gate_case,
+    gather_case,
+    hash_case,
+    later_conv_cases,
+)
 from support.operators import (
     SCHEMAS,
     assert_same,
-    has_onnxruntime_oracle,
+    has_onnxruntime,
+    need_cuda_provider,
     onnx_model,
     session_options,
     stock_session,
@@ -25,11 +34,8 @@ from support.operators import (
 from flash_engram.onnxruntime import PROVIDER, library_path, session
 
 pytestmark = pytest.mark.devices("cpu")
-needs_schemas = pytest.mark.skipif(not has_onnxruntime_oracle(), reason="needs ONNX Runtime 1.31")
-needs_cuda_provider = pytest.mark.skipif(
-    "CUDAExecutionProvider" not in onnxruntime.get_available_providers(),
-    reason="this ONNX Runtime has no CUDA provider",
-)
+needs_schemas = pytest.mark.skipif(not has_onnxruntime(1, 31), reason="needs ONNX Runtime 1.31")
+needs_1_32 = pytest.mark.skipif(not has_onnxruntime(1, 32), reason="needs ONNX Runtime 1.32")
 InvalidArgument = onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument
 
 
@@ -43,6 +49,7 @@ def as_custom_ops(model, options):
 
 
 def on_cuda(model, options):
+    need_cuda_provider()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     providers = ["CUDAExecutionProvider"]
     return session(model.SerializeToString(), sess_options=options, providers=providers)
@@ -52,7 +59,7 @@ def on_cuda(model, options):
     params=[
         by_default,
         as_custom_ops,
-        pytest.param(on_cuda, marks=needs_cuda_provider),
+        pytest.param(on_cuda, marks=pytest.mark.devices("cuda")),
     ]
 )
 def way(request):
@@ -76,6 +83,46 @@ def test_each_operator_gives_the_librarys_bits(way):
     place = Place("cuda" if way is on_cuda else "cpu")
     for case in cases():
         assert_same(case.run_in(way(case.model(), session_options())), case.run(place), case)
+
+
+@needs_1_32
+def test_the_attributes_that_onnxruntimes_cpu_kernel_lacks(way):
+    place = Place("cuda" if way is on_cuda else "cpu")
+    for case in later_conv_cases(range(8), "float16"):
+        assert_same(case.run_in(way(case.model(), session_options())), case.run(place), case)
+
+
+@needs_1_32
+def test_the_convolution_of_opset_27(way):
+    """ONNX defines it by other operators, which is how stock ONNX Runtime runs it on the CPU."""
+    for seed, kernel in enumerate((1, 2, 4, 4, 5)):
+        case = conv_case(seed, layout="first", taps=(kernel, 1))
+        model = case.but(dilation=None, channels_last=None).standard_model()
+        found = case.run_in(way(model, session_options()))
+        assert_same(found, case.run(Place("cuda" if way is on_cuda else "cpu")), case)
+        output, state = case.run_in(stock_session(model))
+        assert relative_error(found[0], output) < 1e-5
+        assert_same(found[1:], (state,), case)
+
+
+@needs_1_32
+def test_our_kernel_is_the_one_that_runs_opset_27(way):
+    case = conv_case(0, layout="first", taps=(2, 1)).but(dilation=None, channels_last=None)
+    options = session_options()
+    options.add_session_config_entry("ep.flashengramexecutionprovider.threads", "-3")
+    ours = way(case.standard_model(), options)
+    with pytest.raises(InvalidArgument, match="threads: -3 "):
+        case.run_in(ours)
+
+
+@pytest.mark.parametrize("opset", [12, 21])
+def test_onnxs_other_operators_keep_their_versions(way, opset):
+    """Before opset 13, Softmax flattens the axes from its own on."""
+    x = np.zeros((1, 2, 4), np.float32)
+    model = onnx_model([onnx.helper.make_node("Softmax", ["x"], ["y"], axis=1)], {"x": x}, "y", {})
+    model.opset_import[0].version = opset
+    (y,) = way(model, session_options()).run(None, {"x": x})
+    np.testing.assert_allclose(y, 1 / 8 if opset < 13 else 1 / 2, rtol=1e-6)
 
 
 def test_bfloat16_which_onnxruntimes_cpu_kernels_lack(way):
@@ -171,16 +218,30 @@ def test_a_bad_value_fails_the_run_with_our_message(way):
     case = full_cases()["NGramHashMapping"]
     case["vocab_sizes"][0] = 0
     ours = way(case.model(), session_options())
-    with pytest.raises(InvalidArgument, match="vocab_sizes: entry 0 is 0, but must be positive"):
-        case.run_in(ours)
+    for _ in range(2):
+        with pytest.raises(InvalidArgument, match="vocab_sizes: entry 0 is 0, but must be positi"):
+            case.run_in(ours)
+
+
+def test_sizes_that_are_not_constant_are_checked_in_every_run(way):
+    case = full_cases()["NGramHashMapping"]
+    constants = dict(case.inputs)
+    feeds = {"vocab_sizes": constants.pop("vocab_sizes")}
+    ours = way(onnx_model([case.node()], feeds, case.outputs, constants), session_options())
+    assert_same(ours.run(None, feeds), case.run(Place("cpu")))
+    feeds["vocab_sizes"][1] = -4
+    with pytest.raises(InvalidArgument, match="vocab_sizes: entry 1 is -4, but must be positive"):
+        ours.run(None, feeds)
 
 
 def test_a_release_without_the_schemas_gets_custom_operators(monkeypatch):
     monkeypatch.setattr(onnxruntime, "__version__", "1.30.0")
     case = full_cases()["VarlenNGramHashMapping"]
     case["vocab_sizes"][0] = 0
-    ours = by_default(case.model(), session_options())
-    assert PROVIDER not in ours.get_providers()
+    options = session_options()
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    ours = by_default(case.model(), options)
+    assert PROVIDER not in [part.ep_name for part in ours.get_provider_graph_assignment_info()]
     with pytest.raises(InvalidArgument, match="vocab_sizes: entry 0 is 0, but must be positive"):
         case.run_in(ours)
 
@@ -223,7 +284,6 @@ def test_our_kernels_run_wherever_the_list_has_our_provider():
 @pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.parametrize("provider", ["CPUExecutionProvider", "CUDAExecutionProvider"])
 def test_sessions_share_options_and_run_in_threads(provider):
-    # Before 1.32, only the plug-in has a CPU kernel for this operator.
     case, options = full_cases()[list(SCHEMAS)[-1]], session_options()
     given = {"sess_options": options, "providers": [provider], "provider_options": [{}]}
     sessions = [session(case.model().SerializeToString(), **given) for _ in range(2)]

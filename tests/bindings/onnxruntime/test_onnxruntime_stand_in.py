@@ -1,7 +1,8 @@
 """The plug-in under a stand-in for ONNX Runtime's C interface.
 
-ONNX Runtime's usual wheel has no CUDA provider. The stand-in hands the plug-in what that provider
-would: arrays on the GPU, and a stream. test_onnxruntime.py checks the interface itself.
+ONNX Runtime's usual wheel has no CUDA provider, so without onnxruntime-gpu this is the only test
+of the plug-in's CUDA path. The stand-in hands the plug-in what that provider would:
+arrays on the GPU, and a stream.
 """
 
 import ctypes
@@ -85,9 +86,12 @@ class StandIn:
             225: lambda value, out: put(out, self.values[value - 1].is_cuda, ctypes.c_int),
             230: lambda _, out: put(out, self.inputs),
             231: lambda _, out: put(out, len(self.values) - self.inputs),
+            237: lambda _, __, out: put(out, 0, ctypes.c_int),
+            249: lambda _, __, out, ___: put(out, 0, ctypes.c_int),
             297: lambda _, __: None,
             300: lambda _: None,
             378: lambda value, out: put(out, self.values[value - 1].data_ptr()),
+            379: lambda _, out: put(out, 1),
             391: lambda _, out: put(out, 1),
             414: self.describe,
         }

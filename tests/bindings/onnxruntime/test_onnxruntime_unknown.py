@@ -18,7 +18,7 @@ from support.operator_cases import full_cases
 from support.operators import (
     SCHEMAS,
     assert_same,
-    has_onnxruntime_oracle,
+    has_onnxruntime,
     onnx_model,
     session_options,
     stock_session,
@@ -30,7 +30,7 @@ pytestmark = [
     pytest.mark.devices("cpu"),
     pytest.mark.filterwarnings("ignore:Specified (provider|'providers')"),
 ]
-needs_schemas = pytest.mark.skipif(not has_onnxruntime_oracle(), reason="needs ONNX Runtime 1.31")
+needs_schemas = pytest.mark.skipif(not has_onnxruntime(1, 31), reason="needs ONNX Runtime 1.31")
 
 CASES = {op: case.cast("bfloat16") for op, case in full_cases().items()}
 THEIR_SCHEMAS = {
@@ -44,7 +44,8 @@ OUR_ATTRIBUTES = {
     "VarlenNGramHashMapping": f"{HASH} state_update_capacity",
     "EngramGate": "epsilon",
     "GatherBlockQuantized": "gather_axis quantize_axis block_size bits",
-    "CausalConvWithState": "activation dilation channels_last",
+    "CausalConvWithState": "activation dilation channels_last state_window state_channels_last "
+    "state_length input_channels input_channel_offset state_update_capacity",
     "VarlenCausalConvWithState": "activation dilation state_update_capacity",
 }
 
@@ -58,7 +59,7 @@ def client(tmp_path_factory):
 @pytest.fixture(scope="module")
 def later_client(tmp_path_factory):
     """The plug-in cannot have read this release's schemas."""
-    if not has_onnxruntime_oracle():
+    if not has_onnxruntime(1, 31):
         pytest.skip("needs ONNX Runtime 1.31")
     with Client(tmp_path_factory.mktemp("later"), release="1.99.0") as client:
         yield client
@@ -169,13 +170,7 @@ def test_an_attribute_that_only_onnxruntime_has_at_another_value(takes):
     for op, name, default in lacking_attributes():
         if name in ("delta_offset", "group_size"):  # only legal with the inputs of the next test
             continue
-        case = CASES[op]
-        if op == "CausalConvWithState" and name != "ndim":
-            case = case.but(channels_last=1)
-        model = without_shapes(case.but(**{name: default + 1}))
-        if name == "state_update_capacity":
-            model.graph.node[0].output.append("state_update")
-        assert not takes(model)
+        assert not takes(without_shapes(CASES[op].but(**{name: default + 1})))
 
 
 def test_the_further_inputs_of_the_packed_convolution(takes):
@@ -195,7 +190,10 @@ def test_an_attribute_of_the_wrong_type(start):
     for op, case in CASES.items():
         for name in OUR_ATTRIBUTES[op].split():
             for value in ([1], 1 if name in ("epsilon", "activation") else 1.0):
-                assert name in refusal(start, case.but(**{name: value}).model()), case
+                model = case.but(**{name: value}).model()
+                model.graph.node[0].output[:] = case.outputs
+                del model.graph.output[len(case.outputs) :]
+                assert name in refusal(start, model), case
 
 
 def test_a_flag_that_is_neither_0_nor_1(start):
@@ -214,7 +212,8 @@ def test_one_more_input_or_output(start):
         node = more_inputs.graph.node[0]
         node.input.append(node.input[0])
         assert refusal(start, more_inputs), op
-        more_outputs.graph.node[0].output.append("novelty")
+        left_out = [""] * (op == "CausalConvWithState")  # its state_update
+        more_outputs.graph.node[0].output.extend([*left_out, "novelty"])
         assert refusal(start, more_outputs), op
 
 
@@ -257,8 +256,16 @@ def in_a_function(case):
 def test_nested_nodes(start, takes, nested):
     case = CASES["CausalConvWithState"].but(past_state=None)
     assert takes(nested(case))
-    assert not takes(nested(case.but(state_window=2)))
+    planes = {name: case[name][:, :, None] for name in ("input", "weight")}
+    assert not takes(nested(case.but(**planes, ndim=2)))
     assert "novelty" in refusal(start, nested(case.but(novelty=2)))
+
+
+@pytest.mark.skipif(not has_onnxruntime(1, 32), reason="needs ONNX Runtime 1.32")
+def test_the_convolution_of_onnxs_own_domain_has_no_dilation(start, takes):
+    case = CASES["CausalConvWithState"].but(past_state=None, dilation=None, channels_last=None)
+    assert takes(case.standard_model())
+    assert "dilation" in refusal(start, case.but(dilation=2).standard_model())
 
 
 @needs_schemas
