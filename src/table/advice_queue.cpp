@@ -1,6 +1,7 @@
 #include "table/advice_queue.hpp"
 
 #include <array>
+#include <chrono>
 #include <tuple>
 #include <utility>
 
@@ -11,6 +12,9 @@ namespace {
 
 /// A batch's list node and allocations, counted in ids.
 constexpr int64_t kBatchOverhead = 8;
+
+/// About one read. The thread polls, because a condition variable is not safe across a fork.
+constexpr std::chrono::microseconds kPauseStep(100);
 
 }  // namespace
 
@@ -27,8 +31,14 @@ void AdviceQueue::forget_parent() {
   if (std::exchange(generation_, fork_generation()) == fork_generation()) return;
   std::ignore = thread_.release();  // a child can neither join nor detach it
   batches_.clear();
-  pending_ = used_ = 0;
+  pending_ = used_ = pauses_ = 0;
   served_ = false;
+}
+
+void AdviceQueue::add_pauses(int count) {
+  const auto lock = brief_lock();
+  forget_parent();
+  pauses_ += count;
 }
 
 int64_t AdviceQueue::pending() const {
@@ -91,9 +101,9 @@ void AdviceQueue::start_thread() {
 void AdviceQueue::serve() {
   for (Batches one;; one.clear()) {
     auto lock = brief_lock();
-    while (!thread_ || thread_->get_id() != std::this_thread::get_id()) {
+    while (pauses_ > 0 || !thread_ || thread_->get_id() != std::this_thread::get_id()) {
       lock.unlock();
-      std::this_thread::yield();
+      std::this_thread::sleep_for(kPauseStep);
       lock.lock();
     }
     if (batches_.empty()) {

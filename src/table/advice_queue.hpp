@@ -26,6 +26,18 @@ class AdviceQueue {
   /// Reads up to kBatch rows, and gives the number of those that failed. If it throws, all did.
   using Read = std::function<int64_t(std::span<const int64_t>)>;
 
+  /// While one exists, no batch begins: a lookup has the disk to itself.
+  class Pause {
+   public:
+    explicit Pause(AdviceQueue& queue) : queue_(queue) { queue_.add_pauses(1); }
+    ~Pause() { queue_.add_pauses(-1); }
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+
+   private:
+    AdviceQueue& queue_;
+  };
+
   explicit AdviceQueue(Read read) : read_(std::move(read)) {}
 
   /// Waits for one batch at most.
@@ -44,6 +56,7 @@ class AdviceQueue {
   using Batches = std::list<std::vector<int64_t>>;  // which move without allocating
 
   bool add(std::span<const int64_t> ids);
+  void add_pauses(int count);
   void start_thread();
   void serve();
   void forget_parent();
@@ -54,6 +67,7 @@ class AdviceQueue {
   Batches batches_;
   int64_t pending_ = 0;
   int64_t used_ = 0;  // of kCapacity: the ids, and what their batches take beside them
+  int pauses_ = 0;
   bool served_ = false;
   std::unique_ptr<std::thread> thread_;  // may have ended
   uint32_t generation_ = 0;

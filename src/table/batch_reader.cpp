@@ -3,10 +3,11 @@
 #include <fcntl.h>
 #include <liburing.h>
 #include <sched.h>
-#include <sys/uio.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
+#include <functional>
 #include <optional>
 
 #include "base/descriptor_budget.hpp"
@@ -15,24 +16,8 @@
 namespace engram {
 namespace {
 
-/// Reads in flight for each thread.
-constexpr unsigned kDepth = 256;
-
 /// Each ring is a file descriptor. Readers past this budget do without.
 constinit DescriptorBudget ring_budget(8);
-
-/// Reads of one file, which share a descriptor.
-using Run = std::span<FileRead* const>;
-
-/// Short enough that the disk's queue stays long while one is waited for.
-Run first_run(Run reads) {
-  size_t count = 1;
-  while (count < std::min<size_t>(reads.size(), kDepth / 4) &&
-         reads[count]->file == reads[0]->file) {
-    ++count;
-  }
-  return reads.first(count);
-}
 
 /// Whether `step` went through. Otherwise `error` is the first of all so far.
 template <class Step>
@@ -46,47 +31,14 @@ bool attempt(std::exception_ptr& error, const Step& step) {
   }
 }
 
-/// Calls visit(handle, read) for each read that is still to be done, and marks those that throw.
-template <class Visit>
-void for_each_left(Run run, std::exception_ptr& error, const Visit& visit) {
-  std::optional<File::Handle> handle;
-  for (FileRead* read : run) {
-    if (read->bytes == 0 || read->failed) continue;
-    read->failed = !attempt(error, [&] {
-      if (!handle) handle.emplace(*read->file);
-      visit(*handle, *read);
-    });
-  }
-}
-
-/// Takes the bytes from the page cache, or else has the kernel start to fetch them. A file system
-/// may refuse both, as FUSE and tmpfs do.
-void start(const File::Handle& handle, FileRead& read) {
-  const iovec to{read.to, static_cast<size_t>(read.bytes)};
-  if (preadv2(handle.descriptor(), &to, 1, read.offset, RWF_NOWAIT) == read.bytes) {
-    read.bytes = 0;
-  } else {
-    posix_fadvise(handle.descriptor(), read.offset, read.bytes, POSIX_FADV_WILLNEED);
-  }
-}
-
-void finish(const File::Handle& handle, FileRead& read) {
-  handle.read(read.to, read.offset, read.bytes);
-  read.bytes = 0;
-}
-
-/// Takes the completions that are there, and gives their number.
-unsigned reap(io_uring* ring) {
-  unsigned count = 0;
-  for (io_uring_cqe* done = nullptr; io_uring_peek_cqe(ring, &done) == 0; ++count) {
-    auto* read = static_cast<FileRead*>(io_uring_cqe_get_data(done));
-    if (done->res == read->bytes) read->bytes = 0;
-    io_uring_cqe_seen(ring, done);
-  }
-  return count;
-}
-
 }  // namespace
+
+BatchReader::BatchReader(size_t reads) {
+  sorted_.reserve(reads);
+  targets_.reserve(2 * reads);
+  requests_.reserve(reads);
+  open_ring();
+}
 
 void BatchReader::CloseRing::operator()(io_uring* ring) const {
   io_uring_queue_exit(ring);
@@ -108,72 +60,159 @@ void BatchReader::open_ring() {
   }
 }
 
-void BatchReader::read_by_ring(std::span<FileRead> reads) {
+void BatchReader::merge(std::span<FileRead> reads) {
+  sorted_.clear();
+  for (FileRead& read : reads) sorted_.push_back(&read);
+  std::ranges::sort(sorted_, [](const FileRead* a, const FileRead* b) {
+    return a->file == b->file ? a->offset < b->offset : std::less()(a->file, b->file);
+  });
+  requests_.clear();
+  targets_.clear();
+  targets_.reserve(2 * reads.size());  // so that the requests' spans stay valid
+  for (size_t i = 0; i < sorted_.size();) {
+    const size_t first = i;
+    const size_t first_target = targets_.size();
+    const FileRead& head = *sorted_[i];
+    int64_t end = head.offset;
+    for (; i < sorted_.size() && targets_.size() - first_target + 2 <= IOV_MAX; ++i) {
+      const FileRead& next = *sorted_[i];
+      if (next.file != head.file || next.offset < end) break;
+      if (next.offset > end) {
+        if (next.offset / kPageBytes != (end - 1) / kPageBytes) break;
+        targets_.push_back({gap_.data(), static_cast<size_t>(next.offset - end)});
+      }
+      targets_.push_back({next.to, static_cast<size_t>(next.bytes)});
+      end = next.offset + next.bytes;
+    }
+    requests_.push_back({std::span(sorted_).subspan(first, i - first),
+                         std::span(targets_).subspan(first_target), end - head.offset});
+  }
+}
+
+void BatchReader::read_by_ring(unsigned depth) {
   io_uring* ring = ring_.get();
   unsigned in_flight = 0;
-  for (size_t next = 0; next < reads.size() || in_flight > 0; in_flight -= reap(ring)) {
-    for (; next < reads.size() && in_flight < kDepth; ++next) {
-      FileRead& read = reads[next];
-      const int descriptor = read.file->kept_descriptor();
+  const auto reap = [&] {
+    for (io_uring_cqe* done = nullptr; io_uring_peek_cqe(ring, &done) == 0; --in_flight) {
+      auto* request = static_cast<Request*>(io_uring_cqe_get_data(done));
+      request->ended = done->res == request->bytes;
+      io_uring_cqe_seen(ring, done);
+    }
+  };
+  for (size_t next = 0; next < requests_.size() || in_flight > 0; reap()) {
+    for (; next < requests_.size() && in_flight < depth; ++next) {
+      Request& request = requests_[next];
+      const int descriptor = request.file().kept_descriptor();
       if (descriptor < 0) continue;
       ++in_flight;
       io_uring_sqe* entry = io_uring_get_sqe(ring);
-      io_uring_prep_read(entry, descriptor, read.to, read.bytes, read.offset);
-      io_uring_sqe_set_data(entry, &read);
+      const std::span<iovec> to = request.targets;
+      if (to.size() == 1) {
+        io_uring_prep_read(entry, descriptor, to[0].iov_base, to[0].iov_len, request.offset());
+      } else {
+        io_uring_prep_readv(entry, descriptor, to.data(), to.size(), request.offset());
+      }
+      io_uring_sqe_set_data(entry, &request);
     }
     // Waiting for a quarter keeps the disk's queue long, and the next submission large.
-    const int result = io_uring_submit_and_wait(ring, next < reads.size() ? kDepth / 4 : in_flight);
+    const int result =
+        io_uring_submit_and_wait(ring, next < requests_.size() ? depth / 4 : in_flight);
     if (result >= 0 || result == -EINTR) continue;
     // The ring is given up, but not before the reads that the kernel took have ended.
-    for (in_flight -= io_uring_sq_ready(ring); in_flight > 0; in_flight -= reap(ring))
-      sched_yield();
+    for (in_flight -= io_uring_sq_ready(ring); in_flight > 0; reap()) sched_yield();
     ring_.reset();
     return;
   }
 }
 
+// Takes the bytes from the page cache, or else has the kernel start to fetch them. A file system
+// may refuse both, as FUSE and tmpfs do.
+void BatchReader::start(std::span<Request> run) {
+  std::optional<File::Handle> handle;
+  std::exception_ptr left_to_finish;
+  if (!attempt(left_to_finish, [&] { handle.emplace(run[0].file()); })) return;
+  for (Request& request : run) {
+    if (can_skip_wait_) {
+      const ssize_t got =
+          preadv2(handle->descriptor(), request.targets.data(),
+                  static_cast<int>(request.targets.size()), request.offset(), RWF_NOWAIT);
+      can_skip_wait_ = got >= 0 || errno == EAGAIN;
+      request.ended = got == request.bytes;
+    }
+    if (request.ended) continue;
+    posix_fadvise(handle->descriptor(), request.offset(), request.bytes, POSIX_FADV_WILLNEED);
+  }
+}
+
+// A request that does not come whole is repeated read by read, which names the error, and fails
+// only the reads that have one.
+void BatchReader::finish(std::span<Request> run, std::exception_ptr& error) {
+  std::optional<File::Handle> handle;
+  const auto open = [&] {
+    if (!handle) handle.emplace(run[0].file());
+  };
+  for (Request& request : run) {
+    if (request.ended) continue;
+    if (request.reads.size() > 1 && attempt(error, open) &&
+        preadv(handle->descriptor(), request.targets.data(),
+               static_cast<int>(request.targets.size()), request.offset()) == request.bytes) {
+      continue;
+    }
+    for (FileRead* read : request.reads) {
+      read->failed = !attempt(error, [&] {
+        open();
+        handle->read(read->to, read->offset, read->bytes);
+      });
+    }
+  }
+}
+
 // Starts each read well before it waits for that.
-void BatchReader::read_ahead(std::span<FileRead> reads, std::exception_ptr& error) {
-  left_.clear();
-  for (FileRead& read : reads) {
-    if (read.bytes > 0) left_.push_back(&read);
-  }
-  if (std::ranges::any_of(left_, [](auto* read) { return read->file->kept_descriptor() < 0; })) {
-    std::ranges::sort(left_, {}, &FileRead::file);  // each run costs an open()
-  }
-  for (size_t done = 0, started = 0; done < left_.size();) {
-    while (started < std::min(left_.size(), done + kDepth)) {
-      const Run run = first_run(Run(left_).subspan(started));
-      for_each_left(run, error, start);
+void BatchReader::read_ahead(unsigned depth, std::exception_ptr& error) {
+  std::erase_if(requests_, [](const Request& request) { return request.ended; });
+  // Requests of one file, and so few that the disk's queue stays long while they are waited for.
+  const auto run_at = [&](size_t first) {
+    size_t end = first + 1;
+    while (end < std::min<size_t>(requests_.size(), first + depth / 4) &&
+           &requests_[end].file() == &requests_[first].file()) {
+      ++end;
+    }
+    return std::span(requests_).subspan(first, end - first);
+  };
+  can_skip_wait_ = true;
+  for (size_t done = 0, started = 0; done < requests_.size();) {
+    while (started < std::min(requests_.size(), done + depth)) {
+      const std::span<Request> run = run_at(started);
+      start(run);
       started += run.size();
     }
-    const Run run = first_run(Run(left_).subspan(done));
-    for_each_left(run, error, finish);
+    const std::span<Request> run = run_at(done);
+    finish(run, error);
     done += run.size();
   }
 }
 
-void BatchReader::check_files(std::span<FileRead> reads, std::exception_ptr& error) {
-  files_.clear();
-  for (const FileRead& read : reads) {
-    const auto at = std::ranges::lower_bound(files_, read.file);
-    if (at == files_.end() || *at != read.file) files_.insert(at, read.file);
+void BatchReader::check_files(std::exception_ptr& error) const {
+  const File* file = nullptr;
+  bool unchanged = true;
+  for (FileRead* read : sorted_) {
+    if (read->file != file) {
+      file = read->file;
+      unchanged = attempt(error, [&] { File::Handle(*file).expect_unchanged(); });
+    }
+    read->failed |= !unchanged;
   }
-  std::erase_if(files_, [&](const File* file) {
-    return attempt(error, [&] { File::Handle(*file).expect_unchanged(); });
-  });
-  if (files_.empty()) return;
-  for (FileRead& read : reads) read.failed |= std::ranges::binary_search(files_, read.file);
 }
 
 // What the ring left undone, for whatever reason, is read again the plain way, which names errors.
-std::exception_ptr BatchReader::read(std::span<FileRead> reads) {
+std::exception_ptr BatchReader::read(std::span<FileRead> reads, unsigned depth) {
   if (reads.empty()) return nullptr;
+  merge(reads);
   open_ring();
-  if (ring_) read_by_ring(reads);
+  if (ring_) read_by_ring(depth);
   std::exception_ptr error;
-  read_ahead(reads, error);
-  check_files(reads, error);
+  read_ahead(depth, error);
+  check_files(error);
   return error;
 }
 

@@ -1,113 +1,71 @@
+// A table that stays in its files. A row comes from the first of these that has it: the cache of
+// hot rows, an earlier row of the same call, the page cache through a mapping, a read.
 #include <algorithm>
 #include <atomic>
+#include <list>
+#include <tuple>
 
 #include "base/fork.hpp"
 #include "base/threads.hpp"
 #include "table/advice_queue.hpp"
-#include "table/batch_reader.hpp"
 #include "table/layout.hpp"
+#include "table/missing_rows.hpp"
 #include "table/placement.hpp"
 #include "table/room.hpp"
 #include "table/row_cache.hpp"
+#include "table/row_fetcher.hpp"
 
 namespace engram {
 namespace {
 
 constexpr int64_t kDefaultCacheBytes = 256 << 20;
-
-// The rows that one thread reads together: enough to be worth a thread, and to fill a disk's queue.
-constexpr int64_t kShortestPiece = 256;
-constexpr int64_t kLongestPiece = 4096;
 constexpr int kMostThreads = 16;
-constexpr int64_t kLookAhead = 8;
 
-struct Wanted {
-  int64_t id;
-  int64_t index;  // in the call
-};
+/// The reads that advice has in flight, and so the most that a lookup finds ahead of its own.
+constexpr unsigned kAdviceDepth = 64;
+
+/// The rows that one thread takes together: enough to be worth a thread, and to fill a disk's
+/// queue.
+int64_t piece_size(int64_t rows, int threads) {
+  return clamp(ceil_div(rows, threads), 256, RowFetcher::kMostRows);
+}
+
+/// They overwrite the first of `rows`.
+std::span<WantedRow> without_failed(std::span<WantedRow> rows, const uint8_t* failed) {
+  const auto has_failed = [&](const WantedRow& row) { return failed[row.index] != 0; };
+  return {rows.begin(), std::ranges::remove_if(rows, has_failed).begin()};
+}
 
 /// What one thread needs for one piece.
 struct Worker {
-  Worker() {
-    misses.reserve(kLongestPiece);
-    reads.reserve(kLongestPiece * kPlanes);
-    read_for.reserve(kLongestPiece * kPlanes);
-  }
+  explicit Worker(RowFiles& files) : fetcher(files) { rows.reserve(RowFetcher::kMostRows); }
 
-  BatchReader reader;
-  std::vector<Wanted> misses;
-  std::vector<FileRead> reads;
-  std::vector<int64_t> read_for;  // the index of each read's row
+  RowFetcher fetcher;
+  std::vector<WantedRow> rows;
 };
 
 /// Each worker holds a file descriptor, so all calls and captured graphs draw on one pool.
 class WorkerPool {
  public:
-  explicit WorkerPool(int count) {
-    for (int i = 0; i < count; ++i) give(std::make_unique<Worker>());
+  WorkerPool(RowFiles& files, int count) : files_(files) {
+    for (int i = 0; i < count; ++i) idle_.emplace_back(files_);
   }
 
-  std::unique_ptr<Worker> take() {
+  /// A worker whose job throws is not used again.
+  void with_worker(FunctionRef<void(Worker&)> job) {
+    std::list<Worker> taken;
     auto lock = brief_lock();
-    if (idle_.empty()) {
-      lock.unlock();
-      return std::make_unique<Worker>();
-    }
-    std::unique_ptr<Worker> worker = std::move(idle_.back());
-    idle_.pop_back();
-    return worker;
-  }
-
-  void give(std::unique_ptr<Worker> worker) {
-    const auto lock = brief_lock();
-    idle_.push_back(std::move(worker));
+    if (!idle_.empty()) taken.splice(taken.end(), idle_, idle_.begin());
+    lock.unlock();
+    if (taken.empty()) taken.emplace_back(files_);
+    job(taken.front());
+    lock.lock();
+    idle_.splice(idle_.begin(), taken);
   }
 
  private:
-  std::vector<std::unique_ptr<Worker>> idle_;
-};
-
-struct Repeat {
-  int64_t index;
-  int64_t first;  // the index that has the same id
-};
-
-/// A call's rows that the table holds, sorted by whether their id came before.
-class DistinctRows {
- public:
-  static int64_t scratch_bytes(int64_t count) {
-    return count * int64_t{2 * sizeof(int64_t) + sizeof(Wanted) + sizeof(Repeat)};
-  }
-
-  DistinctRows(const RowRead& read, const HeldRows& held) {
-    const int64_t count = read.to.rows;
-    const int64_t buckets = 2 * count;
-    auto* seen = static_cast<int64_t*>(read.scratch);  // a hash table of indices into the ids
-    distinct_ = reinterpret_cast<Wanted*>(seen + buckets);
-    repeats_ = reinterpret_cast<Repeat*>(distinct_ + count);
-    std::fill_n(seen, buckets, -1);
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t id = read.ids[i];
-      if (!held.holds(id)) continue;
-      int64_t at = scatter(id, buckets);
-      while (seen[at] >= 0 && read.ids[seen[at]] != id) at = at + 1 == buckets ? 0 : at + 1;
-      if (seen[at] >= 0) {
-        repeats_[repeat_count_++] = {i, seen[at]};
-      } else {
-        seen[at] = i;
-        distinct_[distinct_count_++] = {id, i};
-      }
-    }
-  }
-
-  std::span<const Wanted> distinct() const { return {distinct_, distinct_count_}; }
-  std::span<const Repeat> repeats() const { return {repeats_, repeat_count_}; }
-
- private:
-  Wanted* distinct_;
-  Repeat* repeats_;
-  size_t distinct_count_ = 0;
-  size_t repeat_count_ = 0;
+  RowFiles& files_;
+  std::list<Worker> idle_;  // under brief_lock
 };
 
 int64_t cache_size(const RowRange& range, const TableOptions& options) {
@@ -126,24 +84,20 @@ class DiskTable final : public Placement {
  public:
   DiskTable(const RowRange& range, const TableOptions& options)
       : Placement(range),
-        range_(range),
         cache_(range.format(), cache_size(range, options)),
-        workers_(std::min(options.threads, kMostThreads)),
-        advice_([this](std::span<const int64_t> ids) { return read_ahead(ids); }) {
-    // Rows are scattered, so the pages after one would be read for nothing.
-    for (const auto& shard : range.stored().shards) {
-      for (const Extent& extent : shard) {
-        if (extent.file) extent.file->expect_random_reads();
-      }
-    }
-  }
+        files_(range.stored()),
+        workers_(files_, std::min(options.threads, kMostThreads)),
+        advice_([this](std::span<const int64_t> ids) { return follow_advice(ids); }) {}
 
   const char* name() const override { return "disk"; }
   const RowView* in_place(int64_t /*count*/) const override { return nullptr; }
   bool reads_can_fail() const override { return true; }
   int64_t read_scratch_bytes(int64_t count) const override {
-    return DistinctRows::scratch_bytes(count);
+    return MissingRows::scratch_bytes(count);
   }
+
+  bool takes_advice() const override { return true; }
+  void advise(IntArray ids, int64_t count) noexcept override { advice_.push(ids, count, held()); }
 
   TableStats stats() const override {
     TableStats stats = Placement::stats();
@@ -155,95 +109,82 @@ class DiskTable final : public Placement {
     return stats;
   }
 
-  bool takes_advice() const override { return true; }
-  void advise(IntArray ids, int64_t count) noexcept override { advice_.push(ids, count, held()); }
-
  private:
-  int64_t read_ahead(std::span<const int64_t> ids) {
-    const BlockLayout layout(format(), std::ssize(ids));
-    const Buffer rows = allocate_host(layout.bytes());
-    const Buffer scratch = allocate_host(read_scratch_bytes(std::ssize(ids)));
-    std::vector<uint8_t> failed(ids.size());
-    RowView to;
-    layout.describe(to, address_of(rows));
-    const IntArray array{{const_cast<int64_t*>(ids.data())}, sizeof(int64_t)};
-    const TableStats added = read_rows({array, to, failed.data(), scratch.get(), 1}).added;
-    const int64_t failures = std::ranges::count(failed, 1);
-    advice_read_ += std::max<int64_t>(0, added.rows - added.hits - failures);
-    return failures;
+  ReadResult read_rows(const RowRead& request) override {
+    const int threads = std::min(request.threads, kMostThreads);
+    const int64_t count = request.to.rows;
+    MissingRows missing(request.ids, count, request.scratch);
+    std::atomic<int64_t> wanted = 0;
+    std::atomic<int64_t> fetched = 0;
+    for_each_piece(count, threads, [&](int64_t begin, int64_t end, Worker& worker) {
+      worker.rows.clear();
+      for (int64_t i = begin; i < end; ++i) {
+        if (held().holds(request.ids[i])) worker.rows.push_back({request.ids[i], i});
+      }
+      const std::span<WantedRow> rows = missing.claim(cache_.copy_out(worker.rows, request.to));
+      const size_t copied = worker.fetcher.copy_cached(rows, request.to);
+      cache_.offer(rows.first(copied), request.to);
+      missing.defer(rows.subspan(copied));
+      wanted += std::ssize(worker.rows);
+      fetched += std::ssize(rows);
+    });
+    const std::exception_ptr error = read_deferred(missing.take_deferred(), request, threads);
+    missing.copy_repeats(request.to, request.failed, threads);
+    return {{.rows = wanted, .hits = wanted - fetched, .bytes_read = fetched * row_bytes(format())},
+            error};
   }
 
-  ReadResult read_rows(const RowRead& request) override {
-    const DistinctRows rows(request, held());
-    const int threads = std::min(request.threads, kMostThreads);
-    const int64_t count = std::ssize(rows.distinct());
-    const int64_t piece = clamp(ceil_div(count, threads), kShortestPiece, kLongestPiece);
-    std::atomic<int64_t> misses = 0;
+  std::exception_ptr read_deferred(std::span<WantedRow> rows, const RowRead& request, int threads) {
+    if (rows.empty()) return nullptr;
+    const AdviceQueue::Pause pause(advice_);
     std::atomic_flag has_error;
     std::exception_ptr first_error;
-    parallel_for(threads, ceil_div(count, piece), [&](int64_t task, int /*thread*/) {
-      const auto rest = rows.distinct().subspan(task * piece);
-      std::unique_ptr<Worker> worker = workers_.take();
-      const std::exception_ptr error =
-          fetch(rest.first(std::min(piece, std::ssize(rest))), request, *worker);
+    for_each_piece(std::ssize(rows), threads, [&](int64_t begin, int64_t end, Worker& worker) {
+      const std::span<WantedRow> piece = rows.subspan(begin, end - begin);
+      const std::exception_ptr error = worker.fetcher.read(piece, request.to, request.failed);
       if (error && !has_error.test_and_set()) first_error = error;
-      misses += std::ssize(worker->misses);
-      workers_.give(std::move(worker));
+      cache_.offer(without_failed(piece, request.failed), request.to);
     });
-    for (const Repeat& repeat : rows.repeats()) {
-      copy_row(request.to, repeat.index, request.to.row(repeat.first));
-      request.failed[repeat.index] = request.failed[repeat.first];
-    }
-    const int64_t all = count + std::ssize(rows.repeats());
-    return {{.rows = all, .hits = all - misses, .bytes_read = misses * row_bytes(format())},
-            first_error};
+    return first_error;
   }
 
-  /// Leaves the rows that the cache did not have in the worker.
-  std::exception_ptr fetch(std::span<const Wanted> rows, const RowRead& request, Worker& worker) {
-    worker.misses.clear();
-    worker.reads.clear();
-    worker.read_for.clear();
-    for (int64_t i = 0; i < std::ssize(rows); ++i) {
-      const int64_t left = std::ssize(rows) - i;
-      if (left > 2 * kLookAhead) cache_.prefetch_index(rows[i + 2 * kLookAhead].id);
-      if (left > kLookAhead) cache_.prefetch_contents(rows[i + kLookAhead].id);
-      if (cache_.find(rows[i].id, request.to, rows[i].index)) continue;
-      worker.misses.push_back(rows[i]);
-      plan_reads(rows[i], request.to, worker.reads);
-      worker.read_for.resize(worker.reads.size(), rows[i].index);
-    }
-    std::exception_ptr error = worker.reader.read(worker.reads);
-    for (size_t i = 0; error && i < worker.reads.size(); ++i) {
-      if (worker.reads[i].failed) request.failed[worker.read_for[i]] = 1;
-    }
-    for (const Wanted& row : worker.misses) {
-      if (request.failed[row.index] == 0) cache_.insert(row.id, request.to.row(row.index));
-    }
-    return error;
+  /// The rows land in the page cache too, where they serve if the cache of rows has no room.
+  int64_t follow_advice(std::span<const int64_t> ids) {
+    std::vector<WantedRow> advised;
+    for (const int64_t id : ids) advised.push_back({id, std::ssize(advised)});
+    std::span<WantedRow> rows = cache_.pin(advised);
+    std::ranges::sort(rows, {}, &WantedRow::id);
+    rows = {rows.begin(), std::ranges::unique(rows, {}, &WantedRow::id).begin()};
+
+    const BlockLayout layout(format(), std::ssize(ids));
+    const Buffer bytes = allocate_host(layout.bytes());
+    RowView view;
+    layout.describe(view, address_of(bytes));
+    std::vector<uint8_t> failed(ids.size());
+    workers_.with_worker([&](Worker& worker) {
+      std::ignore = worker.fetcher.read(rows, view, failed.data(), kAdviceDepth);
+    });
+    const std::span<const WantedRow> good = without_failed(rows, failed.data());
+    cache_.insert_pinned(good, view);
+    advice_read_ += std::ssize(good);
+    return std::ssize(rows) - std::ssize(good);
   }
 
-  void plan_reads(const Wanted& row, const RowView& to, std::vector<FileRead>& reads) const {
-    const StoredMatrix& stored = range_.stored();
-    const ShardSpot spot = stored.locate(row.id);
-    const auto& shard = stored.shards[spot.shard];
-    const RowBytes target = to.row(row.index);
-    for (int p = 0; p < kPlanes && to.strides[p] > 0; ++p) {
-      auto* bytes = const_cast<uint8_t*>(target.plane[p]);
-      if (shard[p].file) {
-        const int64_t offset = shard[p].data.offset + spot.local * to.strides[p];
-        reads.push_back({shard[p].file.get(), offset, to.strides[p], bytes});
-      } else {
-        range_.read(p, row.id, 1, bytes);
-      }
-    }
+  void for_each_piece(int64_t rows, int threads,
+                      FunctionRef<void(int64_t, int64_t, Worker&)> body) {
+    const int64_t piece = piece_size(rows, threads);
+    parallel_for(threads, ceil_div(rows, piece), [&](int64_t task, int /*thread*/) {
+      workers_.with_worker(
+          [&](Worker& worker) { body(task * piece, std::min(rows, (task + 1) * piece), worker); });
+    });
   }
 
-  RowRange range_;
+  // Each member may refer to those above it.
   RowCache cache_;
+  RowFiles files_;
   WorkerPool workers_;
   std::atomic<int64_t> advice_read_ = 0;
-  AdviceQueue advice_;  // last: its thread uses the above
+  AdviceQueue advice_;
 };
 
 }  // namespace

@@ -3,72 +3,105 @@
 #include <sched.h>
 
 #include <memory>
-#include <utility>
 
 #include "base/fork.hpp"
-#include "table/layout.hpp"
 
 namespace engram {
 namespace {
 
 constexpr int kWays = 7;
-constexpr int64_t kSetBytes = 64;
+constexpr int64_t kSetBytes = 128;
+
+/// A row waits twice for memory: for its set, and then for its bytes. Each is prefetched this many
+/// rows before the next step.
+constexpr size_t kLookAhead = 8;
+
+// An entry is 0, or has these fields. Its last two, read as one number, are its worth.
+constexpr uint64_t kUses = 0b0011;  // after the first
+constexpr uint64_t kPins = 0b1100;  // the fades that it stays pinned for
+constexpr uint64_t kOnePin = 0b0100;
+constexpr uint64_t kWorth = kPins | kUses;
+
+uint64_t entry_for(int64_t id) { return static_cast<uint64_t>(id + 1) << 4; }
+uint64_t pinned(uint64_t entry) { return (entry & ~kPins) | (2 * kOnePin); }
+uint64_t used(uint64_t entry) { return entry + ((entry & kUses) < kUses ? 1 : 0); }
 
 }  // namespace
 
-/// One cache line. A new row replaces the least used one, so a long prompt of rows that never come
-/// again churns only rows of its own kind. Counts fade, so that what was hot once can leave.
+/// Two cache lines: the rows that are here, and marks of those that were turned away lately. A new
+/// row replaces the least used one. Counts fade, so that what was hot once can leave.
+///
+/// Only the holder writes it. Others may read the atomic parts, for a guess.
 struct alignas(kSetBytes) RowCache::Set {
-  static constexpr uint64_t kMostUses = 3;
-  static constexpr int kInsertsToFade = 32;
+  static constexpr int kOffersToFade = 32;
 
   std::atomic<uint32_t> holder = 0;  // 0, or 1 + the fork_generation() of the thread that has it
-  uint8_t hand = 0;
-  uint8_t inserts = 0;
-  std::array<uint64_t, kWays> entries{};  // 0, or 4 * (id + 1) + uses
+  std::atomic<uint8_t> hand = 0;
+  uint8_t offers = 0;
+  std::array<std::atomic<uint64_t>, kWays> entries{};
+  std::array<uint16_t, kOffersToFade> turned_away{};
 
-  static uint64_t entry_for(int64_t id) { return static_cast<uint64_t>(id + 1) << 2; }
-  uint64_t uses(int way) const { return entries[way] & kMostUses; }
+  uint64_t entry(int way) const { return entries[way].load(std::memory_order_relaxed); }
+  void set_entry(int way, uint64_t entry) { entries[way].store(entry, std::memory_order_release); }
 
   int way_of(int64_t id) const {
     for (int way = 0; way < kWays; ++way) {
-      if (entries[way] - uses(way) == entry_for(id)) return way;
+      if ((entry(way) & ~kWorth) == entry_for(id)) return way;
     }
     return -1;
   }
 
   /// Among equals the hand goes round, so empty ways fill first and then the oldest goes.
-  int next_victim() {
-    if (++inserts % kInsertsToFade == 0) {
-      for (int way = 0; way < kWays; ++way) entries[way] -= uses(way) > 0 ? 1 : 0;
+  int victim() const {
+    const unsigned first = hand.load(std::memory_order_relaxed);
+    unsigned least = ~0U;  // the worth, then the distance from the hand, then the way
+    for (unsigned way = 0; way < kWays; ++way) {
+      const auto worth = static_cast<unsigned>(entry(static_cast<int>(way)) & kWorth);
+      least = std::min(least, worth << 6 | ((way - first) & 7) << 3 | way);
     }
-    int victim = hand;
-    for (int step = 1; step < kWays; ++step) {
-      const int way = (hand + step) % kWays;
-      if (uses(way) < uses(victim)) victim = way;
+    return static_cast<int>(least & 7);
+  }
+
+  void count_offer() {
+    offers = (offers + 1) % kOffersToFade;
+    for (int way = 0; offers == 0 && way < kWays; ++way) {
+      const uint64_t old = entry(way);
+      set_entry(way, old - ((old & kUses) > 0 ? 1 : 0) - ((old & kPins) > 0 ? kOnePin : 0));
     }
-    hand = (victim + 1) % kWays;
-    return victim;
+  }
+
+  bool admits(int64_t id) {
+    if (entry(kWays - 1) == 0) return true;  // the ways fill in order
+    const auto mark = static_cast<uint16_t>((id * 0xBF58476D1CE4E5B9 >> 48) | 1);
+    uint16_t matches = 0;
+    for (const uint16_t other : turned_away) matches += other == mark ? 1 : 0;
+    if (matches > 0) return true;
+    turned_away[offers] = mark;
+    count_offer();
+    return false;
+  }
+
+  /// The way for a new row, or -1 if all are pinned.
+  int make_room() {
+    count_offer();
+    const int way = victim();
+    if ((entry(way) & kPins) > 0) return -1;
+    hand.store(way + 1, std::memory_order_relaxed);
+    return way;
   }
 };
 
 /// Holds a set, unless that stays busy for long.
 class RowCache::Lock {
  public:
-  Lock(const RowCache& cache, Set& set) {
+  Lock(Set& set, uint32_t generation) {
     constexpr int kTries = 100;
-    const uint32_t self = fork_generation() + 1;
     for (int i = 0; i < kTries; ++i) {
-      const uint32_t holder = set.holder.exchange(self, std::memory_order_acquire);
-      if (holder == self) {
-        sched_yield();
-        continue;
+      if (set.holder.exchange(generation + 1, std::memory_order_acquire) != generation + 1) {
+        set_ = &set;
+        return;
       }
-      set_ = &set;
-      if (holder == 0) return;
-      // The holder stayed behind in the parent process, maybe in the middle of writing a row.
-      for (uint64_t& entry : set.entries) cache.filled_ -= std::exchange(entry, 0) != 0 ? 1 : 0;
-      return;
+      sched_yield();
     }
   }
   ~Lock() {
@@ -84,57 +117,123 @@ class RowCache::Lock {
 };
 
 RowCache::RowCache(const RowFormat& format, int64_t bytes)
-    : set_count_(std::max<int64_t>(0, bytes - kPlanes * BlockLayout::kAlignment) /
-                 (kSetBytes + kWays * row_bytes(format))),
-      sets_(allocate_host(set_count_ * kSetBytes)) {
+    : whole_row_(format),
+      set_count_(bytes / (kSetBytes + kWays * whole_row_.bytes())),
+      sets_(allocate_host(set_count_ * kSetBytes)),
+      rows_(allocate_host(set_count_ * kWays * whole_row_.bytes())) {
   static_assert(sizeof(Set) == kSetBytes);
   std::uninitialized_default_construct_n(static_cast<Set*>(sets_.get()), set_count_);
-  const BlockLayout layout(format, set_count_ * kWays);
-  storage_ = allocate_host(layout.bytes());
-  layout.describe(rows_, address_of(storage_));
 }
 
 // Sets fill unevenly. At a quarter full on average, few overflow.
 int64_t RowCache::useful_bytes(const RowFormat& format, int64_t rows) {
-  return (4 * rows / kWays + 1) * (kSetBytes + kWays * row_bytes(format)) +
-         kPlanes * BlockLayout::kAlignment;
+  return (4 * rows / kWays + 1) * (kSetBytes + kWays * row_bytes(format));
 }
 
-RowCache::Set& RowCache::set(int64_t index) const { return static_cast<Set*>(sets_.get())[index]; }
-
-void RowCache::prefetch_index(int64_t id) const {
-  if (set_count_ > 0) __builtin_prefetch(&set(set_of(id)), 1);
+RowCache::Set& RowCache::set_of(int64_t id) const {
+  return static_cast<Set*>(sets_.get())[scatter(id, set_count_)];
 }
 
-void RowCache::prefetch_contents(int64_t id) const {
-  if (set_count_ == 0) return;
-  const int64_t at = set_of(id);
-  const Lock lock(*this, set(at));
-  if (const int way = lock ? set(at).way_of(id) : -1; way >= 0) {
-    prefetch_row(rows_, way * set_count_ + at);
+uint8_t* RowCache::row_at(const Set& set, int way) const {
+  const int64_t index = way * set_count_ + (&set - static_cast<Set*>(sets_.get()));
+  return static_cast<uint8_t*>(rows_.get()) + index * whole_row_.bytes();
+}
+
+template <class Visit>
+std::span<WantedRow> RowCache::visit_present(std::span<WantedRow> rows, const Visit& visit) {
+  if (set_count_ == 0) return rows;
+  const uint32_t generation = fork_generation();
+  const auto try_to_visit = [&](const WantedRow& row) {
+    Set& set = set_of(row.id);
+    const Lock lock(set, generation);
+    const int way = lock ? set.way_of(row.id) : -1;
+    if (way >= 0) visit(set, way, row);
+    return way >= 0;
+  };
+  std::array<bool, kLookAhead> seen{};
+  size_t absent = 0;
+  for (size_t next = 0; next < rows.size() + 2 * kLookAhead; ++next) {
+    if (next < rows.size()) __builtin_prefetch(&set_of(rows[next].id));
+    bool& present = seen[next % kLookAhead];
+    if (const size_t i = next - 2 * kLookAhead; i < rows.size()) {
+      if (!present || !try_to_visit(rows[i])) rows[absent++] = rows[i];
+    }
+    if (const size_t i = next - kLookAhead; i < rows.size()) {
+      const Set& set = set_of(rows[i].id);
+      const int way = set.way_of(rows[i].id);
+      present = way >= 0;
+      if (present) prefetch_bytes(row_at(set, way), whole_row_.bytes());
+    }
   }
+  return rows.first(absent);
 }
 
-bool RowCache::find(int64_t id, const RowView& to, int64_t index) {
-  if (set_count_ == 0) return false;
-  const int64_t at = set_of(id);
-  const Lock lock(*this, set(at));
-  const int way = lock ? set(at).way_of(id) : -1;
-  if (way < 0) return false;
-  if (set(at).uses(way) < Set::kMostUses) ++set(at).entries[way];
-  copy_row(to, index, rows_.row(way * set_count_ + at));
-  return true;
+// Advice and the lookup that follows it count as one use.
+std::span<WantedRow> RowCache::copy_out(std::span<WantedRow> rows, const RowView& to) {
+  return visit_present(rows, [&](Set& set, int way, const WantedRow& row) {
+    const uint64_t entry = set.entry(way);
+    set.set_entry(way, (entry & kPins) > 0 ? entry & ~kPins : used(entry));
+    whole_row_.split(to.row(row.index), row_at(set, way));
+  });
 }
 
-void RowCache::insert(int64_t id, const RowBytes& row) {
+std::span<WantedRow> RowCache::pin(std::span<WantedRow> rows) {
+  return visit_present(rows, [](Set& set, int way, const WantedRow& /*row*/) {
+    set.set_entry(way, pinned(used(set.entry(way))));
+  });
+}
+
+void RowCache::offer(std::span<WantedRow> rows, const RowView& from) {
   if (set_count_ == 0) return;
-  const int64_t at = set_of(id);
-  const Lock lock(*this, set(at));
-  if (!lock || set(at).way_of(id) >= 0) return;
-  const int way = set(at).next_victim();
-  if (set(at).entries[way] == 0) filled_.fetch_add(1, std::memory_order_relaxed);
-  set(at).entries[way] = Set::entry_for(id);
-  copy_row(rows_, way * set_count_ + at, row);
+  const uint32_t generation = fork_generation();
+  size_t admitted = 0;
+  for (size_t next = 0; next < rows.size() + 2 * kLookAhead; ++next) {
+    if (next < rows.size()) {
+      const Set& set = set_of(rows[next].id);
+      __builtin_prefetch(&set, 1);
+      __builtin_prefetch(&set.turned_away, 1);
+    }
+    if (const size_t i = next - 2 * kLookAhead; i < rows.size()) {
+      Set& set = set_of(rows[i].id);
+      if (const Lock lock(set, generation); lock && set.admits(rows[i].id)) {
+        rows[admitted++] = rows[i];
+      }
+    }
+  }
+  insert(rows.first(admitted), from, false);
+}
+
+void RowCache::insert_pinned(std::span<const WantedRow> rows, const RowView& from) {
+  if (set_count_ > 0) insert(rows, from, true);
+}
+
+void RowCache::insert(std::span<const WantedRow> rows, const RowView& from, bool pins) {
+  const uint32_t generation = fork_generation();
+  int64_t filled = 0;
+  const auto insert_one = [&](const WantedRow& row) {
+    Set& set = set_of(row.id);
+    const Lock lock(set, generation);
+    const int way = lock && set.way_of(row.id) < 0 ? set.make_room() : -1;
+    if (way < 0) return;
+    const bool was_free = set.entry(way) == 0;
+    filled += was_free ? 1 : 0;
+    // No entry names a half-written row, so a child that is forked meanwhile finds none.
+    set.set_entry(way, 0);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    whole_row_.join(row_at(set, way), from.row(row.index));
+    const uint64_t entry = entry_for(row.id);
+    // A row that a full set admits has been used before.
+    set.set_entry(way, pins ? pinned(entry) : entry + (was_free ? 0 : 1));
+  };
+  for (size_t next = 0; next < rows.size() + 2 * kLookAhead; ++next) {
+    if (next < rows.size()) __builtin_prefetch(&set_of(rows[next].id), 1);
+    if (const size_t i = next - kLookAhead; i < rows.size()) {
+      const Set& set = set_of(rows[i].id);
+      prefetch_bytes(row_at(set, set.victim()), whole_row_.bytes());
+    }
+    if (const size_t i = next - 2 * kLookAhead; i < rows.size()) insert_one(rows[i]);
+  }
+  filled_ += filled;
 }
 
 }  // namespace engram

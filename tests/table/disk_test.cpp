@@ -5,9 +5,11 @@
 
 #include <atomic>
 #include <numeric>
+#include <set>
 #include <thread>
 
 #include "fixtures.hpp"
+#include "mock_disk.hpp"
 
 namespace engram {
 namespace {
@@ -45,6 +47,21 @@ TEST(Disk, ReadsEachRowOfABatchOnce) {
   EXPECT_EQ(stats.cached_bytes, 0);
 }
 
+TEST(Disk, ThreadsFetchEachDistinctRowOnceByCopiesAndByReads) {
+  const TestTable source(kAffine, 9000, 96);
+  TestDevice device;
+  for (const bool reads : {false, true}) {
+    std::optional<MockDisk> disk;
+    if (reads) disk.emplace();
+    const auto table = place_table(source.stored, device, on_disk(-1));
+    std::vector<int64_t> ids = random_ids(20'000, 9000);
+    EXPECT_EQ(wrong_rows(TestGather(*table, device, 20'000).run(ids, 4), ids), 0);
+    std::set distinct(ids.begin(), ids.end());
+    std::erase_if(distinct, [](int64_t id) { return id < 0 || id >= 9000; });
+    EXPECT_EQ(table->stats().bytes_read, 35 * std::ssize(distinct));
+  }
+}
+
 TEST(Disk, HotRowsOutlastAScanOfFourTimesTheCacheAndThenMakeWay) {
   const TestTable source(kAffine, 20'000, 20'000);
   TestDevice device;
@@ -57,21 +74,22 @@ TEST(Disk, HotRowsOutlastAScanOfFourTimesTheCacheAndThenMakeWay) {
   for (int i = 0; i < 4; ++i) EXPECT_EQ(hits_of(ids_from(0, 200)), i == 0 ? 0 : 200);
   EXPECT_EQ(hits_of(ids_from(200, 4600)), 0);
   EXPECT_EQ(hits_of(ids_from(0, 200)), 200);
-  hits_of(ids_from(4800, 15'200));
+  for (int64_t first = 4800; first < 20'000; first += 400) {
+    for (int i = 0; i < 2; ++i) hits_of(ids_from(first, 400));
+  }
   EXPECT_EQ(hits_of(ids_from(0, 200)), 0);
-  EXPECT_GT(table->stats().cached_bytes, 30'000);
-  EXPECT_LE(table->stats().cached_bytes, 40'000);
+  EXPECT_EQ(table->stats().cached_bytes, 40'000 / (128 + 7 * 35) * 7 * 35);
 }
 
-TEST(Disk, WorksWhereIoUringIsForbidden) {
+TEST(Disk, WorksWhereIoUringAndCopiesFromAMappingAreForbidden) {
   const TestTable source(kAffine, 5000, 96);
   for (const uint32_t call : {SYS_io_uring_setup, SYS_io_uring_enter}) {
     const int code = exit_code_of(start_child([&] {
-      if (!forbid(call)) return 77;
+      if (!forbid(call) || !forbid(SYS_process_vm_writev)) return 77;
       TestDevice device;
       const auto table = place_table(source.stored, device, on_disk(-1));
-      auto ids = random_ids(3000, 5000);
-      return wrong_rows(TestGather(*table, device, 3000).run(ids, 1), ids) == 0 ? 0 : 1;
+      auto ids = random_ids(20'000, 5000);
+      return wrong_rows(TestGather(*table, device, 20'000).run(ids, 1), ids) == 0 ? 0 : 1;
     }));
     if (code == 77) GTEST_SKIP() << "this kernel has no seccomp";
     EXPECT_EQ(code, 0);
