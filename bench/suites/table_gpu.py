@@ -24,8 +24,6 @@ from bench.layers import QWEN
 from bench.suites._sparse import sparse_table
 
 STEPS = 4
-PEER = "kernel reads host memory"
-IN_PLACE_ROWS = 8192  # the largest lookup for which the kernel reads a host table itself
 
 
 def time_lookups(layer: fe.Layer, tokens: int, seconds: float) -> dict[str, Any]:
@@ -34,15 +32,7 @@ def time_lookups(layer: fe.Layer, tokens: int, seconds: float) -> dict[str, Any]
     fresh = FreshIds((STEPS, tokens * QWEN.heads), layer.table_rows, "cuda")
     out = torch.empty((tokens * QWEN.heads, QWEN.row_width), dtype=torch.bfloat16, device="cuda")
 
-    def in_pieces(step: int) -> None:
-        for ids, rows in zip(
-            fresh.ids[step].split(IN_PLACE_ROWS), out.split(IN_PLACE_ROWS), strict=True
-        ):
-            layer.lookup(ids, out=rows)
-
     calls = {OURS: lambda step: layer.lookup(fresh.ids[step], out=out)}
-    if layer.table == "host":
-        calls[PEER] = in_pieces
     return time_graphs(calls, seconds, steps=STEPS, before=fresh)
 
 
@@ -80,18 +70,14 @@ def measure(table: Any, placement: str, group: str, settings: Settings) -> Itera
     table.plant(planted)
 
     layer, notes = load(table, placement)
-    for asked in (planted, np.tile(planted, IN_PLACE_ROWS // 16)):  # one size for each way
+    for asked in (planted, np.tile(planted, 100)):  # few are read in place, and many gathered
         np.testing.assert_array_equal(layer.lookup(asked).astype(np.float32), table[asked])
     expected = hidden.astype(np.float64) + table.model.term(ids, hidden)
     expect_close("the float64 model", layer(ids, hidden), expected, 1e-2)
 
-    for tokens in (1, 2048) if settings.quick else (1, 64, 256, 512, 576, 1024, 2048, 8192):
+    for tokens in (1, 2048) if settings.quick else (1, 64, 256, 2048, 8192):
         if settings.wants(group, f"{tokens} tokens"):
-            before = layer.stats()
             times = time_lookups(layer, tokens, settings.seconds)
-            if gathered := layer.stats()["rows"] - before["rows"]:
-                waited = layer.stats()["seconds_waited"] - before["seconds_waited"]
-                notes["gathering, µs"] = 1e6 * waited / gathered * tokens * QWEN.heads
             notes["whole layer, µs"] = time_layer(layer, tokens, settings.seconds / 2)
             hardware = f"{describe('cuda', 0)}, {settings.threads} CPU threads"
             yield Result(group, f"{tokens} tokens", hardware, times, notes=notes)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "table/relay.hpp"
+
 namespace engram {
 namespace {
 
@@ -35,8 +37,13 @@ Gather::Gather(Placement& table, Memory& device, int64_t count, Scratch& scratch
       device_(device),
       layout_(table.format(), count, device.max_buffer_bytes()),
       flag_bytes_(table.reads_can_fail() ? count : 0),
-      read_scratch_(scratch.host(table.read_scratch_bytes(count)).as<void>()),
-      host_rows_(scratch.pinned(layout_.bytes() + flag_bytes_)) {
+      read_scratch_(scratch.host(table.read_scratch_bytes(count)).as<void>()) {
+  if (table.relay() != nullptr) {
+    ticket_ = scratch.device(sizeof(RelayTicket));
+    blocks_.push_back(scratch.device(layout_.bytes()));
+    return;
+  }
+  host_rows_ = scratch.pinned(layout_.bytes() + flag_bytes_);
   if (device.place().is_host()) return;
   host_ids_ = scratch.pinned(bytes_of(DType::kI64, count));
   // Only a queued read has flags to send, and CUDA has one block, so they travel with the rows.
@@ -47,6 +54,12 @@ Gather::Gather(Placement& table, Memory& device, int64_t count, Scratch& scratch
 }
 
 RowSource Gather::run(IntArray ids, Faults& faults, Queue queue) {
+  RowSource source{RowSource::Kind::kGathered, &view_, table_.held(), ids};
+  if (Relay* relay = table_.relay()) {
+    layout_.describe(view_, blocks_[0]);
+    relay->gather(ids, view_, ticket_, queue);
+    return source;
+  }
   const bool on_host = blocks_.empty();
   HostRead read{&table_,       ids,          {}, (host_rows_ + layout_.bytes()).as<uint8_t>(),
                 read_scratch_, queue.threads};
@@ -66,7 +79,6 @@ RowSource Gather::run(IntArray ids, Faults& faults, Queue queue) {
     std::rethrow_exception(error);
   }
 
-  RowSource source{RowSource::Kind::kGathered, &view_, table_.held(), ids};
   if (on_host) {
     view_ = std::move(read.to);
     return source;

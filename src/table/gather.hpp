@@ -9,8 +9,8 @@ namespace engram {
 
 /// Brings the rows of one call, still quantized, to kernels that cannot read them where they are.
 /// For a GPU the ids come down, the host's threads gather into pinned memory, and one copy for each
-/// block takes the rows over. On CUDA all of that is queued. Copying one part while gathering the
-/// next is slower: each part costs a host function.
+/// block takes the rows over. On CUDA all of that is queued, and a table that has a Relay uses that
+/// instead.
 class Gather {
  public:
   /// Carves the buffers for `count` rows.
@@ -28,6 +28,7 @@ class Gather {
   void* read_scratch_;
   Address host_ids_;
   Address host_rows_;
+  Address ticket_;               // for a relay
   std::vector<Address> blocks_;  // on the device
   RowView view_;                 // what kernels read
 };

@@ -2,13 +2,11 @@
 
 #include <atomic>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #include "base/threads.hpp"
+#include "table/copy_rows.hpp"
 #include "table/load.hpp"
 #include "table/placement.hpp"
+#include "table/relay.hpp"
 #include "table/room.hpp"
 #include "table/shared_copy.hpp"
 
@@ -16,57 +14,10 @@ namespace engram {
 namespace {
 
 /// Up to this many rows, a kernel's own reads over the bus beat a round trip to the host's threads.
-constexpr int64_t kMostRowsInPlace = 8192;
+constexpr int64_t kMostRowsInPlace = 1024;
 
-/// Fewer threads gather more slowly than a kernel reads, at any size.
-constexpr int kFewestGatherThreads = 6;
-
-/// Rows between a prefetch and its use: enough to fill a core's miss buffers.
-constexpr int64_t kLookAhead = 16;
-
-#ifdef __SSE2__
-/// Writes past the caches. The old lines then need not be read first, and a GPU copies from memory
-/// about twice as fast as from lines that many cores hold.
-void stream_row(const RowView& to, int64_t index, const RowBytes& from) {
-  constexpr int64_t kVector = sizeof(__m128i);
-  const RowBytes row = to.row(index);
-  for (int p = 0; p < kPlanes && to.strides[p] > 0; ++p) {
-    auto* target = const_cast<uint8_t*>(row.plane[p]);
-    const int64_t bytes = to.strides[p];
-    if (bytes % kVector != 0) {  // otherwise each row is as aligned as its plane
-      memcpy(target, from.plane[p], bytes);
-      continue;
-    }
-    for (int64_t at = 0; at < bytes; at += kVector) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(target + at),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from.plane[p] + at)));
-    }
-  }
-}
-void end_streaming() { _mm_sfence(); }
-#else
-constexpr auto stream_row = copy_row;
-void end_streaming() {}
-#endif
-
-/// Copies rows `begin` to `end` of a read, and gives the number of those that are held.
-int64_t copy_rows(const RowView& from, const RowRead& read, int64_t begin, int64_t end,
-                  bool for_bus) {
-  const auto prefetch = [&](int64_t i) {
-    if (i < end && from.holds(read.ids[i])) prefetch_row(from, read.ids[i]);
-  };
-  int64_t held = 0;
-  for (int64_t i = begin; i < begin + kLookAhead; ++i) prefetch(i);
-  for (int64_t i = begin; i < end; ++i) {
-    prefetch(i + kLookAhead);
-    const int64_t id = read.ids[i];
-    if (!from.holds(id)) continue;
-    for_bus ? stream_row(read.to, i, from.row(id)) : copy_row(read.to, i, from.row(id));
-    ++held;
-  }
-  if (for_bus) end_streaming();
-  return held;
-}
+/// Fewer threads add too little to what a kernel reads by itself.
+constexpr int kFewestRelayThreads = 4;
 
 Buffer private_copy(const RowRange& range, const TableOptions& options) {
   expect_room(range.bytes(), available_host_bytes(), "host memory", options);
@@ -80,8 +31,7 @@ class HostTable final : public Placement {
   HostTable(const RowRange& range, Memory& device, const TableOptions& options)
       : Placement(range),
         place_(device.place()),
-        name_(options.placement == "device" ? "device" : "host"),
-        gathers_(options.threads >= kFewestGatherThreads) {
+        name_(options.placement == "device" ? "device" : "host") {
     if (range.is_borrowed()) {
       view_ = range.view(std::numeric_limits<int64_t>::max());
     } else {
@@ -92,21 +42,35 @@ class HostTable final : public Placement {
       view_.first_row = range.first_row();
     }
     if (!device.place().is_host()) map(range, device);
+    auto* kernels = dynamic_cast<RelayKernels*>(&device);
+    if (kernels != nullptr && !mapped_view_.blocks.empty() &&
+        options.threads >= kFewestRelayThreads && view_.rows < RelayMailbox::kNotHeld) {
+      relay_ = std::make_unique<Relay>(view_, mapped_view_, device, *kernels);
+    }
   }
 
   const char* name() const override { return name_; }
 
   const RowView* in_place(int64_t count) const override {
     if (place_.is_host()) return &view_;
-    return mapped_view_.blocks.empty() || (gathers_ && count > kMostRowsInPlace) ? nullptr
-                                                                                 : &mapped_view_;
+    return mapped_view_.blocks.empty() || (relay_ && count > kMostRowsInPlace) ? nullptr
+                                                                               : &mapped_view_;
+  }
+
+  Relay* relay() const override { return relay_.get(); }
+
+  TableStats stats() const override {
+    if (!relay_) return Placement::stats();
+    const int64_t rows = relay_->rows_gathered();
+    return {.rows = rows, .hits = rows, .seconds_waited = relay_->seconds_spent()};
   }
 
  private:
   ReadResult read_rows(const RowRead& request) override {
     std::atomic<int64_t> held = 0;
     parallel_ranges(request.threads, request.to.rows, 128, [&](int64_t begin, int64_t end) {
-      held += copy_rows(view_, request, begin, end, place_.memory == ENGRAM_MEMORY_CUDA);
+      held += copy_rows(view_, request.ids, request.to, begin, end,
+                        place_.memory == ENGRAM_MEMORY_CUDA);
     });
     return {{.rows = held, .hits = held}};
   }
@@ -133,11 +97,11 @@ class HostTable final : public Placement {
 
   Place place_;
   const char* name_;
-  bool gathers_;
   Buffer copy_;
   std::array<Buffer, kPlanes> mappings_;  // after the copy, and so released before it
   RowView view_;
   RowView mapped_view_;
+  std::unique_ptr<Relay> relay_;  // last: its thread reads the rows
 };
 
 }  // namespace

@@ -10,6 +10,8 @@
 
 namespace engram {
 
+class Relay;
+
 struct TableStats {
   int64_t rows = 0;
   int64_t hits = 0;
@@ -45,6 +47,9 @@ class Placement {
   /// The rows where kernels can read them, or null if the host should gather `count` rows. If a
   /// count gathers, so does every larger one.
   virtual const RowView* in_place(int64_t count) const = 0;
+
+  /// What gathers for this table in place of read(), if a GPU can take part in that.
+  virtual Relay* relay() const { return nullptr; }
 
   virtual bool reads_can_fail() const { return false; }
   virtual int64_t read_scratch_bytes(int64_t /*count*/) const { return 0; }

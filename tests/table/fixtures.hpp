@@ -54,7 +54,7 @@ struct TestTable {
   StoredMatrix stored;
 };
 
-class TestDevice final : public Memory {
+class TestDevice : public Memory {
  public:
   explicit TestDevice(engram_memory memory = ENGRAM_MEMORY_HOST) : memory_(memory) {}
 
@@ -80,9 +80,10 @@ class TestDevice final : public Memory {
     ++allocations;
     return allocate_host(bytes);
   }
-  Buffer allocate_zeros(int64_t /*bytes*/) override {
-    ADD_FAILURE();
-    return nullptr;
+  Buffer allocate_zeros(int64_t bytes) override {
+    Buffer zeros = allocate(bytes);
+    memset(zeros.get(), 0, bytes);
+    return zeros;
   }
   Buffer map_host(void* host, int64_t bytes) override {
     if (memory_ == ENGRAM_MEMORY_WEBGPU) return nullptr;

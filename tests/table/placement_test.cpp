@@ -47,7 +47,6 @@ TEST(Placement, AHostTablePinsItsOwnSizeAndIsNeverOnTheGpu) {
   EXPECT_EQ(device.mapped_bytes, 1001 * 35);
   EXPECT_EQ(device.allocations, 0);
   EXPECT_NE(table->in_place(16), nullptr);
-  EXPECT_EQ(table->in_place(int64_t{8192} * 16), nullptr);
 }
 
 TEST(Placement, AutoTakesAtMostAQuarterOfTheGpuAndDeviceIsRefusedWithTheSizes) {

@@ -8,12 +8,13 @@
 #include "backends/cuda/common/stream.hpp"
 #include "base/function_ref.hpp"
 #include "device/backend.hpp"
+#include "table/relay.hpp"
 
 namespace engram::cuda {
 
 class Uploader;
 
-class Device final : public Backend {
+class Device final : public Backend, public RelayKernels {
  public:
   /// Makes the device current, and afterwards whatever the thread had before, even nothing.
   class Scope {
@@ -107,6 +108,7 @@ class Device final : public Backend {
   void download_pinned(void* to, Address from, int64_t bytes, Queue queue) override;
   void run_on_host(const std::function<void()>& task, Queue queue) override;
   void wait(Queue queue) override;
+  void relay(const RelayRequest& request, Queue queue) override;
 
   void expect_no_capture(Queue queue);
 

@@ -41,12 +41,14 @@ __global__ void begin_prefetch_kernel(const __grid_constant__ Args args) {
 
 void begin_prefetch(const CheckArgs& check, const ArrayCopies& copies, const Stream& stream) {
   Args args{check};
-  int64_t items = check.batch.sequences;
+  int64_t items = std::max<int64_t>(check.batch.sequences, 1);
   for (const ArrayCopy& copy : copies) {
     if (copy.bytes > 0) args.copies[args.copy_count++] = copy;
     items = std::max(items, copy.bytes / 4);
   }
+  // Each slot lies on a page of its own, so few sequences are spread over many multiprocessors.
   Grid grid = grid_over(items, stream);
+  if (items <= kWarp * stream.multiprocessors) grid = {unsigned(ceil_div(items, kWarp)), kWarp};
   grid.blocks.y = args.copy_count + (check.batch.state ? 1 : 0);
   launch(begin_prefetch_kernel, grid, stream, args);
 }

@@ -67,6 +67,11 @@ __device__ __forceinline__ bool shares_a_slot(const CheckArgs& args, const Seque
   const Batch& batch = args.batch;
   if (!batch.snapshot_targets && (!batch.slots || batch.sequences == 1)) return false;
   const int32_t written[] = {s.live ? int32_t(s.slot) : -1, int32_t(snapshot_slot(batch, s))};
+  if (!batch.snapshot_targets && batch.sequences <= kWarp) {  // one warp has them all
+    const unsigned namers = __match_any_sync(kWholeWarp, written[0]);
+    return written[0] >= 0 && __popc(namers) > 1 &&
+           report(args.faults, repeated_slot(batch, __ffs(namers) - 1, 31 - __clz(namers)));
+  }
   claims.collect(written[0], written[1], (batch.snapshot_targets ? 2 : 1) * batch.sequences,
                  [&](int32_t i) {
                    return i == s.index && i < batch.sequences ? written[0] : written_slot(batch, i);
