@@ -2,7 +2,7 @@
 
 # The library holds ggml's codebooks, if it was built with them, and their licence asks to go along.
 function(install_gguf_licence folder)
-  get_target_property(licence engram_checkpoint GGUF_LICENCE)
+  get_target_property(licence engram_formats GGUF_LICENCE)
   if(licence)
     install(FILES ${licence} DESTINATION ${folder}/licenses/gguf)
   endif()

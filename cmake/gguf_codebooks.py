@@ -1,4 +1,4 @@
-"""Prints ggml's codebooks, from the `gguf` package, as a C++ value of gguf_types.cpp's Codebooks.
+"""Prints ggml's codebooks, from the `gguf` package, as a C++ value of src/formats' Codebooks.
 
 `python gguf_codebooks.py FILE` also copies their licence to that file.
 """

@@ -14,7 +14,7 @@ using engram::read_struct;
 using engram::required;
 using engram::text_or_empty;
 
-engram::DecodeRow fastest_decoder(engram::Encoding encoding) {
+engram::RowDecoder fastest_decoder(engram::Encoding encoding) {
   return engram::cpu::row_decoder(engram::cpu::default_isa(), encoding);
 }
 

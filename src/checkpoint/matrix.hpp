@@ -2,6 +2,9 @@
 // format; a repository's name and its config often do not.
 #pragma once
 
+#include <functional>
+#include <optional>
+
 #include "checkpoint/containers/container.hpp"
 
 namespace engram {
@@ -20,7 +23,16 @@ struct MatrixParts {
   int64_t block_columns = 0;
 
   bool shapes_only = false;  // see Container
+
+  // Set if the tensors have the names that this encoding alone has.
+  std::optional<Encoding> named;
+
+  // Gives a small tensor beside the matrix, by the last word of its name; empty if there are none.
+  std::function<StoredTensor(const std::string&)> constant;
 };
+
+/// The parts under `prefix`, if they have names that one format alone has.
+std::optional<MatrixParts> find_named_parts(const Container& container, const std::string& prefix);
 
 /// One shard with rows of `width` elements. GGUF types that no kernel reads are decoded to float32.
 StoredMatrix matrix_of(const MatrixParts& parts, int32_t width);

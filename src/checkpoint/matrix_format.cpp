@@ -1,49 +1,62 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
 #include "base/error.hpp"
 #include "checkpoint/matrix.hpp"
+#include "formats/encoding.hpp"
+#include "formats/read_plane.hpp"
+#include "formats/registry.hpp"
 
 namespace engram {
 namespace {
+
+constexpr int64_t kMostConstants = 1 << 24;  // elements in one tensor
 
 [[noreturn]] void refuse_width(const StoredTensor& codes, int32_t width) {
   bad_checkpoint("{} is {} of the shape {}, which does not make rows of {} elements", codes.where(),
                  codes.type, codes.shape.text(), width);
 }
 
-/// The bits of one code. Integer types are only the words that hold a row's bit stream.
-int code_bits(const StoredTensor& codes, int32_t width) {
-  const int64_t row_bits = codes.shape[1] * bits_of(codes.dtype);
-  const bool words = codes.dtype == DType::kU8 || codes.dtype == DType::kU32;
-  const int64_t bits = words ? row_bits / width : bits_of(codes.dtype);
-  if (bits * width != row_bits || row_bits % 8 != 0 || (words && (bits < 1 || bits > 8))) {
-    refuse_width(codes, width);
+/// Without the type and the group of its scales.
+RowFormat format_of(const MatrixParts& parts, int32_t width) {
+  const StoredTensor& codes = parts.codes;
+  if (codes.blocks != nullptr) {
+    if (codes.shape[1] != width || width % codes.blocks->block != 0) refuse_width(codes, width);
+    return {codes.blocks->encoding, width};
   }
-  return static_cast<int>(bits);
+  StoredTypes types{width, codes.dtype, codes.shape[1] * bits_of(codes.dtype)};
+  if (parts.scales) types.scales = parts.scales.dtype;
+  if (parts.biases) types.biases = parts.biases.dtype;
+  const std::optional<RowFormat> format = recognise_format(types, parts.named);
+  if (!format && !parts.named && codes.dtype != DType::kU8 && codes.dtype != DType::kU32) {
+    bad_checkpoint("{} has the type {}, which is not supported for a table or a projection",
+                   codes.where(), codes.type);
+  }
+  if (!format || 8 * plane_bytes(*format, kCodes) != types.row_bits) refuse_width(codes, width);
+  return *format;
 }
 
-Encoding encoding_of(const MatrixParts& parts, int bits) {
-  switch (parts.codes.dtype) {
-    case DType::kF32: return Encoding::kF32;
-    case DType::kF16: return Encoding::kF16;
-    case DType::kBf16: return Encoding::kBf16;
-    case DType::kE4M3: return parts.scales ? Encoding::kFp8Blocks : Encoding::kFp8;
-    default: break;
+/// Throws unless the parts are just the planes that the format has.
+void expect_planes(const MatrixParts& parts, const RowFormat& format) {
+  const StoredTensor& codes = parts.codes;
+  const int planes = entry_of(format.encoding).planes;
+  const int64_t bits = 8 * plane_bytes(format, kCodes) / std::max(format.width, 1);
+  if (planes > kScales && !parts.scales) {
+    bad_checkpoint("{} holds {}-bit codes, but their scales are missing", codes.where(), bits);
   }
-  if (!parts.scales) {
-    bad_checkpoint("{} holds {}-bit codes, but their scales are missing", parts.codes.where(),
-                   bits);
-  }
-  if (parts.codes.dtype == DType::kE2M1) return Encoding::kFp4Blocks;
-  if (parts.biases) return Encoding::kAffine;
-  // Four-bit integers that have lost their biases must not be read as floating-point codes.
-  if (is_float(parts.scales.dtype) || (bits != 4 && bits != 8)) {
+  if (planes > kBiases && !parts.biases) {
     bad_checkpoint("{} holds {}-bit codes with {} scales, but their biases are missing",
-                   parts.codes.where(), bits, parts.scales.type);
+                   codes.where(), bits, parts.scales.type);
   }
-  return bits == 4 ? Encoding::kFp4Blocks : Encoding::kFp8Blocks;
+  if (planes <= kBiases && parts.biases) {
+    bad_checkpoint("{}: {} takes no biases", parts.biases.where(), codes.type);
+  }
+  if (planes <= kScales && parts.scales) {
+    bad_checkpoint("{}: {} takes no scales", parts.scales.where(), codes.type);
+  }
 }
 
 /// The size of the blocks that cut `length` into `count`, where the last may be short. It is the
@@ -63,14 +76,9 @@ int64_t block_size(int64_t length, int64_t count, std::initializer_list<int64_t>
 
 int64_t group_size(const MatrixParts& parts, const RowFormat& format, int64_t groups) {
   const DType type = parts.scales.dtype;
-  const bool nvfp4 =
-      format.encoding == Encoding::kFp4Blocks && (type == DType::kE4M3 || type == DType::kU8);
   const bool mx = type == DType::kE8M0 || type == DType::kU8;
-  const bool even =
-      format.encoding == Encoding::kAffine && groups > 0 && format.width % groups == 0;
-  return block_size(
-      format.width, groups,
-      {parts.block_columns, nvfp4 ? 16 : 0, mx ? 32 : 0, even ? format.width / groups : 0});
+  const int64_t usual = entry_of(format.encoding).usual_group(format, type, groups);
+  return block_size(format.width, groups, {parts.block_columns, usual, mx ? 32 : 0});
 }
 
 /// Quantizers scale each row on its own, or square blocks.
@@ -112,17 +120,10 @@ void find_blocks(const MatrixParts& parts, StoredMatrix& matrix) {
   matrix.format.group = static_cast<int32_t>(group);
 }
 
-/// Writers that lack the 8-bit floating-point types store scales as bytes.
-DType type_of_scale_bytes(const StoredTensor& scales, const RowFormat& format) {
-  if (format.encoding != Encoding::kFp4Blocks) return DType::kE8M0;
-  if (format.group == 16) return DType::kE4M3;
-  if (format.group > 16 && format.group == std::min(format.width, 32)) return DType::kE8M0;
-  bad_checkpoint("{} has a byte for each {} elements, but NVFP4 has one for 16, and MXFP4 for 32",
-                 scales.where(), format.group);
-}
-
 DType scale_type_of(const StoredTensor& scales, const RowFormat& format) {
-  if (scales.dtype == DType::kU8) return type_of_scale_bytes(scales, format);
+  if (scales.dtype == DType::kU8) {
+    return entry_of(format.encoding).type_of_scale_bytes(format, scales.where());
+  }
   if (!is_float(scales.dtype) && scales.dtype != DType::kE4M3 && scales.dtype != DType::kE8M0) {
     bad_checkpoint("{} has the type {}, but scales must be floating-point", scales.where(),
                    scales.type);
@@ -135,11 +136,12 @@ void add_scales(const MatrixParts& parts, StoredMatrix& matrix) {
   RowFormat& format = matrix.format;
   find_blocks(parts, matrix);
   format.scale_type = scale_type_of(scales, format);
-  const bool nvfp4 = format.encoding == Encoding::kFp4Blocks && format.scale_type == DType::kE4M3;
-  if (nvfp4 && !parts.missing_factor.empty()) bad_checkpoint("{}", parts.missing_factor);
+  if (has_tensor_scale(format) && !parts.missing_factor.empty()) {
+    bad_checkpoint("{}", parts.missing_factor);
+  }
   matrix.shards[0][kScales] = scales.extent;
-  if (format.encoding != Encoding::kAffine) return;
   const StoredTensor& biases = parts.biases;
+  if (!biases) return;
   if (!is_float(biases.dtype) || biases.dtype != scales.dtype || biases.shape != scales.shape) {
     bad_checkpoint(
         "{} is {} {} and its scales are {} {}, but both must be floating-point and alike",
@@ -148,14 +150,31 @@ void add_scales(const MatrixParts& parts, StoredMatrix& matrix) {
   matrix.shards[0][kBiases] = biases.extent;
 }
 
-void expect_no_spare_plane(const MatrixParts& parts) {
-  const StoredTensor& codes = parts.codes;
-  const bool words = codes.dtype == DType::kU8 || codes.dtype == DType::kU32;
-  const bool plain = is_float(codes.dtype) || codes.blocks != nullptr;
-  const bool biases = parts.biases && !words;
-  if (!biases && !(plain && parts.scales)) return;
-  bad_checkpoint("{}: {} takes no {}", (biases ? parts.biases : parts.scales).where(), codes.type,
-                 biases ? "biases" : "scales");
+void add_constants(const MatrixParts& parts, StoredMatrix& matrix) {
+  RowFormat& format = matrix.format;
+  const FormatEntry& entry = entry_of(format.encoding);
+  if (entry.constant_names.empty()) return;
+  if (!parts.constant) {
+    bad_checkpoint("{} is {}, which needs the tensors {} beside it", parts.codes.where(),
+                   name_of(format), fmt::join(entry.constant_names, ", "));
+  }
+  const auto constants = std::make_shared<FormatConstants>();
+  for (const char* name : entry.constant_names) {
+    const StoredTensor tensor = parts.constant(name);
+    if (tensor.dtype == DType::kNone || tensor.shape.elements() > kMostConstants) {
+      bad_checkpoint("{} is {} {}, but must be plain numbers, and at most {}", tensor.where(),
+                     tensor.type, tensor.shape.text(), kMostConstants);
+    }
+    if (parts.shapes_only) continue;
+    const Extent bytes = in_memory(tensor.extent, bytes_of(tensor.dtype, tensor.shape.elements()));
+    constants->tensors.push_back(Tensor::dense(bytes.data, tensor.dtype, tensor.shape));
+    constants->owners.push_back(bytes.owner);
+  }
+  if (parts.shapes_only) return;
+  constants->packed = entry.pack_constants(format, constants->tensors, parts.codes.where());
+  format.constants = {constants->packed.data()};
+  format.constant_bytes = std::ssize(constants->packed);
+  matrix.constants = constants;
 }
 
 StoredMatrix one_shard(const StoredTensor& codes, const RowFormat& format) {
@@ -165,63 +184,75 @@ StoredMatrix one_shard(const StoredTensor& codes, const RowFormat& format) {
           .shards = {{codes.extent}}};
 }
 
-StoredMatrix block_matrix_of(const MatrixParts& parts, int32_t width) {
-  const StoredTensor& codes = parts.codes;
-  const GgufType& type = *codes.blocks;
-  if (codes.shape[1] != width || width % type.block != 0) refuse_width(codes, width);
-  RowFormat format{
-      .encoding = type.encoding.value_or(Encoding::kF32), .width = width, .scale = parts.scale};
-  if (type.encoding) return one_shard(codes, format);
-  if (type.lacks_codebook) {
-    bad_checkpoint(
-        "{} has the type {}, but FlashEngram was built without ggml's codebooks; run `pip install "
-        "gguf`, and build it again with -DENGRAM_GGUF_CODEBOOKS=ON",
-        codes.where(), type.name);
-  }
-  const StoredTensor decoded = allocate_tensor(codes.name, DType::kF32, codes.shape);
-  if (parts.shapes_only) return one_shard(decoded, format);
-  const auto bytes = codes.read();
-  const int64_t blocks = codes.shape.elements() / type.block;
-  for (int64_t b = 0; b < blocks; ++b) {
-    type.decode(bytes.get() + b * type.block_bytes,
-                decoded.extent.data.as<float>() + b * type.block);
-  }
-  return one_shard(decoded, format);
-}
-
-}  // namespace
-
-StoredMatrix matrix_of(const MatrixParts& parts, int32_t width) {
+/// In its own format, whether kernels read that or not.
+StoredMatrix stored_matrix_of(const MatrixParts& parts, int32_t width) {
   const StoredTensor& codes = parts.codes;
   if (codes.shape.rank() != 2) refuse_width(codes, width);
   if (!std::isfinite(parts.scale)) {
     bad_checkpoint("{} has the scale {}, but it must be finite", codes.where(), parts.scale);
   }
-  expect_no_spare_plane(parts);
-  if (codes.blocks != nullptr) return block_matrix_of(parts, width);
-  const bool known = is_float(codes.dtype) || codes.dtype == DType::kE4M3 ||
-                     codes.dtype == DType::kE2M1 || codes.dtype == DType::kU8 ||
-                     codes.dtype == DType::kU32;
-  if (!known) {
-    bad_checkpoint("{} has the type {}, which is not supported for a table or a projection",
-                   codes.where(), codes.type);
-  }
-  const int bits = code_bits(codes, width);
-  StoredMatrix matrix = one_shard(
-      codes, {.encoding = encoding_of(parts, bits), .width = width, .scale = parts.scale});
-  if (matrix.format.encoding == Encoding::kAffine) matrix.format.bits = bits;
+  StoredMatrix matrix = one_shard(codes, format_of(parts, width));
+  matrix.format.scale = parts.scale;
+  expect_planes(parts, matrix.format);
   if (parts.scales) add_scales(parts, matrix);
+  add_constants(parts, matrix);
   return matrix;
 }
 
-StoredMatrix table_matrix_of(const MatrixParts& parts, int32_t width) {
-  if (parts.codes.blocks != nullptr && !parts.codes.blocks->encoding) {
-    bad_checkpoint(
-        "{} has the type {}, but a GGUF table must be IQ4_NL, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, "
-        "MXFP4, BF16, F16 or F32",
-        parts.codes.where(), parts.codes.type);
+/// The tensor's scale stays a factor, so that each product is rounded as it would have been.
+StoredMatrix decoded(const MatrixParts& parts, StoredMatrix stored) {
+  const StoredTensor& codes = parts.codes;
+  if (const char* cause = entry_of(stored.format.encoding).unavailable) {
+    bad_checkpoint("{} has the type {}, but {}", codes.where(), codes.type, cause);
   }
-  StoredMatrix table = matrix_of(parts, width);
+  const int32_t width = stored.format.width;
+  const StoredTensor values = allocate_tensor(codes.name, DType::kF32, {stored.rows, width});
+  stored.format.scale = 1;
+  if (!parts.shapes_only) {
+    decode_rows(in_memory(stored), 0, stored.rows, DType::kF32, values.extent.data.as<void>());
+  }
+  return one_shard(values, {.encoding = Encoding::kF32, .width = width, .scale = parts.scale});
+}
+
+std::vector<std::string_view> gguf_table_types() {
+  std::vector<std::string_view> names = {"BF16", "F16", "F32"};
+  for (const FormatEntry& entry : all_formats()) {
+    if (entry.gguf.name != nullptr && entry.serves_tables()) names.emplace_back(entry.gguf.name);
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace
+
+std::optional<MatrixParts> find_named_parts(const Container& container, const std::string& prefix) {
+  for (const FormatEntry& entry : all_formats()) {
+    if (!entry.has_own_names() || !container.has(prefix + entry.tensor_names[kCodes])) continue;
+    const auto plane = [&](int p) {
+      return p < entry.planes ? container.get(prefix + entry.tensor_names[p]) : StoredTensor{};
+    };
+    return MatrixParts{.codes = plane(kCodes),
+                       .scales = plane(kScales),
+                       .biases = plane(kBiases),
+                       .shapes_only = container.shapes_only,
+                       .named = entry.encoding};
+  }
+  return {};
+}
+
+StoredMatrix matrix_of(const MatrixParts& parts, int32_t width) {
+  StoredMatrix matrix = stored_matrix_of(parts, width);
+  if (entry_of(matrix.format.encoding).serves_tables()) return matrix;
+  return decoded(parts, std::move(matrix));
+}
+
+StoredMatrix table_matrix_of(const MatrixParts& parts, int32_t width) {
+  StoredMatrix table = stored_matrix_of(parts, width);
+  if (!entry_of(table.format.encoding).serves_tables()) {
+    bad_checkpoint(
+        "{} has the type {}, which only a projection may have; a GGUF table must be one of {}",
+        parts.codes.where(), parts.codes.type, fmt::join(gguf_table_types(), ", "));
+  }
   if (table.rows_per_scale != 1) {
     bad_checkpoint("{} has the shape {}, but each of the table's {} rows must have its own scales",
                    parts.scales.where(), parts.scales.shape.text(), table.rows);
@@ -246,12 +277,11 @@ void view_as_blocks(StoredTensor& codes, const std::string& gguf_type, int64_t w
 }
 
 std::optional<DType> plain_type_of(const RowFormat& format) {
-  switch (format.encoding) {
-    case Encoding::kF32: return DType::kF32;
-    case Encoding::kF16: return DType::kF16;
-    case Encoding::kBf16: return DType::kBf16;
-    default: return {};
+  const FormatEntry& entry = entry_of(format.encoding);
+  if (is_float(entry.code_type) && plain_encoding(entry.code_type) == format.encoding) {
+    return entry.code_type;
   }
+  return {};
 }
 
 DType dtype_of(const StoredMatrix& matrix, DType fallback) {

@@ -75,7 +75,7 @@ bool add_fp4_factor(const Container& container, const PartNames& names, MatrixPa
   return true;
 }
 
-MatrixParts find_parts(const Container& container, const PartNames& names) {
+MatrixParts find_usual_parts(const Container& container, const PartNames& names) {
   MatrixParts parts{.shapes_only = container.shapes_only};
   parts.codes = container.get(names.codes.empty() ? codes_name(container, names.own) : names.codes);
   if (is_float(parts.codes.dtype)) {
@@ -99,6 +99,15 @@ MatrixParts find_parts(const Container& container, const PartNames& names) {
     parts.missing_factor = fmt::format("{}: the tensor {:.200}weight_scale_2 is missing{}",
                                        container.path, names.shared, container.unread);
   }
+  return parts;
+}
+
+MatrixParts find_parts(const Container& container, const PartNames& names) {
+  const std::optional<MatrixParts> named = find_named_parts(container, names.own);
+  MatrixParts parts = named ? *named : find_usual_parts(container, names);
+  parts.constant = [&container, prefix = names.shared](const std::string& leaf) {
+    return container.get(prefix + leaf);
+  };
   return parts;
 }
 
@@ -157,7 +166,9 @@ bool same_format(const RowFormat& a, const RowFormat& b) {
 }
 
 StoredMatrix join(const std::vector<StoredMatrix>& shards) {
-  StoredMatrix table{.format = shards[0].format, .shard_rows = shards[0].shard_rows};
+  StoredMatrix table{.format = shards[0].format,
+                     .shard_rows = shards[0].shard_rows,
+                     .constants = shards[0].constants};
   bool even = true;
   for (const StoredMatrix& shard : shards) {
     if (shard.rows == 0) continue;

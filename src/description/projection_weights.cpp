@@ -9,6 +9,7 @@
 #include "base/threads.hpp"
 #include "description/fp8_codes.hpp"
 #include "formats/encoding.hpp"
+#include "formats/registry.hpp"
 
 namespace engram {
 namespace {
@@ -150,13 +151,9 @@ int64_t projection_bytes(const MixerDescription& mixer, DType dtype) {
 }
 
 ProjectionWeights::ProjectionWeights(const MixerDescription& mixer, bool quantize, int threads,
-                                     RowDecoder decoder)
-    : mixer_(mixer), decode_(std::move(decoder)) {
-  if (!decode_) {
-    decode_ = [](const RowFormat& format, const RowBytes& row, float* out) {
-      decode_row(format, row, DType::kF32, out);
-    };
-  }
+                                     std::function<RowDecoder(Encoding)> decoder_of)
+    : mixer_(mixer), decoder_of_(std::move(decoder_of)) {
+  if (!decoder_of_) decoder_of_ = [](Encoding encoding) { return entry_of(encoding).decode; };
   if (quantize) matrix_scale_ = scale_for(largest_weight(threads));
 }
 
@@ -164,7 +161,7 @@ std::vector<float> ProjectionWeights::stored_values(int64_t output) const {
   const auto [format, bytes] = stored_row(mixer_, output);
   std::vector<float> values(format.width);
   if (!is_fp8(format)) {
-    decode_(format, bytes, values.data());
+    decoder_of_(format.encoding)(format, bytes, values.data());
     return values;
   }
   for_each_group(format, bytes, [&](int64_t i, auto codes, float scale) {
@@ -213,7 +210,7 @@ void ProjectionWeights::read_values(int64_t output, DType dtype, void* out) cons
   } else if (dtype == half_type_of(format)) {
     memcpy(out, bytes.plane[kCodes], bytes_of(dtype, format.width));
   } else if (dtype == DType::kF32) {
-    decode_(format, bytes, static_cast<float*>(out));
+    decoder_of_(format.encoding)(format, bytes, static_cast<float*>(out));
   } else {
     decode_row(format, bytes, dtype, out);
   }

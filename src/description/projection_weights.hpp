@@ -44,13 +44,10 @@ int64_t projection_bytes(const MixerDescription& mixer, DType dtype);
 /// of them, and any thread may use it.
 class ProjectionWeights {
  public:
-  /// Does what decode_row() does for float32.
-  using RowDecoder = std::function<void(const RowFormat&, const RowBytes&, float*)>;
-
   /// To quantize, it reads all weights once, and throws for one that is not finite or is past
-  /// 2^100. A backend may bring a faster decoder.
+  /// 2^100. A backend may bring faster decoders.
   ProjectionWeights(const MixerDescription& mixer, bool quantize, int threads,
-                    RowDecoder decoder = nullptr);
+                    std::function<RowDecoder(Encoding)> decoder_of = nullptr);
 
   /// The one scale of weights that were quantized here; or 0.
   float matrix_scale() const { return matrix_scale_; }
@@ -70,7 +67,7 @@ class ProjectionWeights {
   float largest_weight(int threads) const;
 
   const MixerDescription& mixer_;
-  RowDecoder decode_;
+  std::function<RowDecoder(Encoding)> decoder_of_;
   float matrix_scale_ = 0;
 };
 

@@ -7,12 +7,9 @@
 #include "base/buffer.hpp"
 #include "base/file.hpp"
 #include "base/tensor.hpp"
-#include "formats/row_formats.hpp"
+#include "formats/row_format.hpp"
 
 namespace engram {
-
-/// "bf16", "fp8", "nvfp4", "affine4", "q4_0", ...
-std::string name_of(const RowFormat& format);
 
 /// One plane of consecutive rows, without gaps.
 struct Extent {
@@ -28,6 +25,13 @@ struct ShardSpot {
   int64_t rows_left;  // in the shard, this one included
 };
 
+/// The small tensors that a format decodes all rows with, in host memory.
+struct FormatConstants {
+  std::vector<Tensor> tensors;  // in the order of the format's names for them
+  std::vector<Buffer> owners;
+  std::vector<uint8_t> packed;  // RowFormat::constants
+};
+
 /// A matrix in shards of `shard_rows` rows each, of which the last may be shorter, or in shards
 /// that end at `shard_ends`.
 struct StoredMatrix {
@@ -38,6 +42,7 @@ struct StoredMatrix {
   Place place;                 // a borrowed table may be on a device; all else is on the host
   std::vector<std::array<Extent, kPlanes>> shards;
   std::vector<int64_t> shard_ends;  // only for shards of unequal sizes, which are never borrowed
+  std::shared_ptr<const FormatConstants> constants;  // null for most formats
 
   int64_t bytes() const { return rows * row_bytes(format); }
   ShardSpot locate(int64_t index) const;
@@ -49,7 +54,7 @@ struct StoredMatrix {
 /// Dequantizes rows of a matrix in host memory into `out`, [count, width] of `dtype`.
 void decode_rows(const StoredMatrix& matrix, int64_t first, int64_t count, DType dtype, void* out);
 
-/// Dequantizes one row. The plain form of what every backend's fetch does.
+/// Dequantizes one row in host memory. The plain form of what every backend's fetch does.
 void decode_row(const RowFormat& format, const RowBytes& row, DType dtype, void* out);
 
 /// Rows `first_row` to `first_row + rows` of a table, where a device's kernels can read them.
@@ -68,7 +73,7 @@ struct RowView {
   RowBytes row(int64_t id) const {
     const int64_t local = id - first_row;
     const int64_t block = blocks.size() == 1 ? 0 : local / block_rows;
-    RowBytes bytes{};
+    RowBytes bytes{.id = id};
     for (int p = 0; p < kPlanes; ++p) {
       bytes.plane[p] = (blocks[block][p] + (local - block * block_rows) * strides[p]).as<uint8_t>();
     }

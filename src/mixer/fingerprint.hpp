@@ -7,9 +7,6 @@
 
 namespace engram {
 
-/// Gives exactly what decode_row does, in float32.
-using RowDecoder = void (*)(const RowFormat& format, const RowBytes& row, float* out);
-
 /// The same for a layer on any device, in any dtype, and with its weights stored in any way.
 struct Fingerprints {
   uint64_t version1;  // what a saved state of that version has

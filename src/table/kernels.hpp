@@ -29,6 +29,15 @@ struct RowSource {
     if (ids && !held.holds(ids[i])) return -1;
     return kind == Kind::kGathered ? i : ids[i];
   }
+
+  /// Likewise its bytes and its id; no bytes for zeros.
+  RowBytes row(int64_t i) const {
+    const int64_t id = ids ? ids[i] : 0;
+    if (ids && !held.holds(id)) return {};
+    RowBytes bytes = view->row(kind == Kind::kGathered ? i : id);
+    bytes.id = id;
+    return bytes;
+  }
 };
 
 struct Lookup {

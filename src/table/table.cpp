@@ -3,6 +3,7 @@
 #include "base/contiguous.hpp"
 #include "base/error.hpp"
 #include "base/overlap.hpp"
+#include "formats/registry.hpp"
 #include "table/lookup_call.hpp"
 
 namespace engram {
@@ -25,6 +26,15 @@ std::vector<Tensor> borrowed_arrays(const StoredMatrix& stored) {
     arrays.push_back(Tensor::dense(extent.data, DType::kU8, {bytes}, stored.place));
   }
   return arrays;
+}
+
+Buffer upload_constants(const RowFormat& format, const Context& context) {
+  Backend& backend = context.backend();
+  Buffer copy = backend.allocate(format.constant_bytes);
+  backend.upload(address_of(copy), format.constants.as<void>(), format.constant_bytes,
+                 context.queue(nullptr));
+  backend.wait(context.queue(nullptr));
+  return copy;
 }
 
 /// Rows whose planes lie side by side, as lookup_stored gives them.
@@ -53,7 +63,7 @@ DType checked_activation(DType dtype) {
   return dtype;
 }
 
-Table::Table(std::shared_ptr<Context> context, const StoredMatrix& stored, DType dtype,
+Table::Table(std::shared_ptr<Context> context, StoredMatrix stored, DType dtype,
              TableOptions options, Buffer owner)
     : context_(std::move(context)),
       borrowed_owner_(std::move(owner)),
@@ -61,6 +71,10 @@ Table::Table(std::shared_ptr<Context> context, const StoredMatrix& stored, DType
       format_name_(name_of(stored.format)),
       dtype_(checked_activation(dtype)) {
   options.threads = context_->queue(nullptr).threads;
+  if (stored.constants) {
+    constants_ = upload_constants(stored.format, *context_);
+    stored.format.constants = address_of(constants_);
+  }
   placement_ = place_table(stored, context_->backend(), options);
 }
 
@@ -68,6 +82,7 @@ Table::Table(std::shared_ptr<Context> context, const Table& other, DType dtype)
     : context_(std::move(context)),
       borrowed_owner_(other.borrowed_owner_),
       borrowed_(other.borrowed_),
+      constants_(other.constants_),
       placement_(other.placement_),
       format_name_(other.format_name_),
       dtype_(dtype) {
@@ -137,6 +152,9 @@ void Table::dequantize(const Tensor& stored, const Tensor& row_ids, const Tensor
   const Shape rows = stored.shape.slice(0, std::max(0, stored.rank() - 1));
   expect_shape("stored", stored, rows.plus({row_bytes(format())}),
                "any shape plus the bytes of a stored row");
+  if (!row_ids && entry_of(format().encoding).needs_ids) {
+    bad_value("row_ids: none were given, but rows of {} decode only with their ids", format_name_);
+  }
   expect_dtype("row_ids", row_ids, {DType::kI32, DType::kI64});
   expect_shape("row_ids", row_ids, rows, "one for each stored row");
   expect_present("out", out);

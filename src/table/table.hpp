@@ -13,8 +13,8 @@ DType checked_activation(DType dtype);
 class Table : public std::enable_shared_from_this<Table> {
  public:
   /// `owner` keeps a borrowed matrix alive, if the caller gave one.
-  Table(std::shared_ptr<Context> context, const StoredMatrix& stored, DType dtype,
-        TableOptions options, Buffer owner = nullptr);
+  Table(std::shared_ptr<Context> context, StoredMatrix stored, DType dtype, TableOptions options,
+        Buffer owner = nullptr);
 
   /// The same rows for a layer, which has a context and a dtype of its own.
   Table(std::shared_ptr<Context> context, const Table& other, DType dtype);
@@ -46,7 +46,7 @@ class Table : public std::enable_shared_from_this<Table> {
   /// advise() for contiguous ids on the GPU, as the last step of a call.
   void advise_in_stream(IntArray ids, int64_t count, Lease& lease);
 
-  /// `row_ids` is optional.
+  /// `row_ids` is optional, unless the format needs them.
   void dequantize(const Tensor& stored, const Tensor& row_ids, const Tensor& out,
                   engram_stream stream);
 
@@ -55,6 +55,7 @@ class Table : public std::enable_shared_from_this<Table> {
   std::shared_ptr<Context> context_;
   Buffer borrowed_owner_;
   std::vector<Tensor> borrowed_;  // the caller's arrays, if the rows are read there
+  Buffer constants_;              // the format's, on the device
   std::shared_ptr<Placement> placement_;
   std::string format_name_;
   DType dtype_;

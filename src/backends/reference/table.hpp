@@ -12,8 +12,8 @@ class ReferenceTable final : public HostTableKernels {
     const int64_t bytes = bytes_of(dtype, view.format.width);
     for (int64_t i = begin; i < end; ++i) {
       uint8_t* to = static_cast<uint8_t*>(out) + (i - begin) * bytes;
-      if (const int64_t row = source.find(i); row >= 0) {
-        decode_row(view.format, view.row(row), dtype, to);
+      if (const RowBytes row = source.row(i); row.plane[kCodes] != nullptr) {
+        decode_row(view.format, row, dtype, to);
       } else {
         memset(to, 0, bytes);
       }

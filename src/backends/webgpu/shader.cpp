@@ -91,9 +91,17 @@ class Composer {
     if (words[0] == "#param") return add_param(name, words.at(2));
     if (words[0] == "#bind") return add_array(name, words.at(2));
     if (words[0] != "#option") fail(ENGRAM_ERROR_INTERNAL, "{} is no directive", words[0]);
-    values_.try_emplace(name, words.at(2));
     std::vector<std::string>& offered = shader_.options[name];
-    offered.insert(offered.end(), words.begin() + 2, words.end());
+    for (const std::string& word : std::span(words).subspan(2)) offer(word, offered);
+    values_.try_emplace(name, offered.at(0));
+  }
+
+  static void offer(const std::string& word, std::vector<std::string>& offered) {
+    if (!word.ends_with('*')) return offered.push_back(word);
+    const std::string_view folder(word.data(), word.size() - 1);
+    for (const ShaderFile& file : kFiles) {
+      if (file.name.starts_with(folder)) offered.emplace_back(file.name.substr(folder.size()));
+    }
   }
 
   void add_param(const std::string& name, const std::string& type) {

@@ -2,7 +2,8 @@
 // files have four directives, each on a line of its own:
 //
 //   #include PATH          that file, once
-//   #option NAME VALUE...  a choice that the host makes; ${NAME} is its value from here on
+//   #option NAME VALUE...  a choice that the host makes; ${NAME} is its value from here on.
+//                          FOLDER/* stands for the name of each file there
 //   #param NAME TYPE       a field of the uniform `params`, which the host sets by name
 //   #bind NAME KIND        the next binding: arrays/KIND, with ${self} and ${binding} filled in
 //

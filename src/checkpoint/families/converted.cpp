@@ -27,16 +27,21 @@ std::vector<int64_t> layers(const Container& container) {
 
 MatrixParts parts_of(const Container& container, const std::string& stem, const Json& format,
                      int64_t width) {
-  MatrixParts parts{container.get(stem + kConvertedPlanes[kCodes]),
-                    container.find(stem + kConvertedPlanes[kScales]),
-                    container.find(stem + kConvertedPlanes[kBiases]),
-                    read_floats(container.get(stem + ".scale"), 1)[0]};
+  const std::optional<MatrixParts> named = find_named_parts(container, stem + '.');
+  MatrixParts parts = named ? *named
+                            : MatrixParts{container.get(stem + kConvertedPlanes[kCodes]),
+                                          container.find(stem + kConvertedPlanes[kScales]),
+                                          container.find(stem + kConvertedPlanes[kBiases])};
+  parts.scale = read_floats(container.get(stem + ".scale"), 1)[0];
+  parts.constant = [&container, stem](const std::string& leaf) {
+    return container.get(stem + '.' + leaf);
+  };
   parts.block_rows = format["rows_per_scale"].integer(1, INT64_MAX / 2);
   parts.block_columns = format["group"].integer(0, INT32_MAX);
   if (format["gguf_type"]) view_as_blocks(parts.codes, format["gguf_type"].text(), width);
-  // Here, bytes without biases are always FP4, whatever the type of their scales.
+  // Under the usual names, bytes without biases are always FP4, whatever the type of their scales.
   StoredTensor& codes = parts.codes;
-  if (codes.dtype == DType::kU8 && !parts.biases && codes.shape.rank() == 2) {
+  if (!named && codes.dtype == DType::kU8 && !parts.biases && codes.shape.rank() == 2) {
     codes.dtype = DType::kE2M1;
     codes.shape[1] *= 2;
   }

@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "checkpoint/families/converted.hpp"
-#include "checkpoint/gguf_types.hpp"
 #include "checkpoint/write/pieces.hpp"
-#include "checkpoint/write/quantize.hpp"
 #include "checkpoint/write/safetensors_writer.hpp"
 #include "checkpoint/write/source_guard.hpp"
+#include "formats/encoding.hpp"
+#include "formats/quantize.hpp"
 #include "formats/read_plane.hpp"
+#include "formats/registry.hpp"
 
 namespace engram {
 namespace {
@@ -26,7 +27,11 @@ struct RowBuffer {
   }
 
   uint8_t* at(int plane, int64_t row) { return planes[plane].data() + row * strides[plane]; }
-  RowBytes row(int64_t i) { return {{at(kCodes, i), at(kScales, i), at(kBiases, i)}}; }
+
+  template <class Row = RowBytes>
+  Row row(int64_t i, int64_t id) {
+    return {{at(kCodes, i), at(kScales, i), at(kBiases, i)}, id};
+  }
 
   void read(const StoredMatrix& table, int64_t first, int64_t rows) {
     resize(table.format, rows);
@@ -40,15 +45,16 @@ struct RowBuffer {
   }
 };
 
-/// What rounding has lost so far. The sums are kept in lanes, so that the compiler may vectorise.
+/// What rounding has lost so far. The sums are kept in several parts, so that the compiler may
+/// vectorise.
 struct Loss {
-  static constexpr int kLanes = 8;
+  static constexpr int kParts = 8;
 
-  std::array<double, kLanes> squares{};
-  std::array<double, kLanes> squared_errors{};
+  std::array<double, kParts> squares{};
+  std::array<double, kParts> squared_errors{};
   float largest = 0;
 
-  /// Both have a multiple of kLanes elements. Leaves the differences in `rounded`.
+  /// Both have a multiple of kParts elements. Leaves the differences in `rounded`.
   void add(const std::vector<float>& values, std::vector<float>& rounded) {
     const auto count = static_cast<int>(values.size());
     for (int i = 0; i < count; ++i) rounded[i] -= values[i];
@@ -57,9 +63,9 @@ struct Loss {
     add_squares(rounded, squared_errors);
   }
 
-  static void add_squares(const std::vector<float>& values, std::array<double, kLanes>& sums) {
-    for (size_t i = 0; i < values.size(); i += kLanes) {
-      for (int k = 0; k < kLanes; ++k) sums[k] += double{values[i + k]} * values[i + k];
+  static void add_squares(const std::vector<float>& values, std::array<double, kParts>& sums) {
+    for (size_t i = 0; i < values.size(); i += kParts) {
+      for (int k = 0; k < kParts; ++k) sums[k] += double{values[i + k]} * values[i + k];
     }
   }
 };
@@ -67,10 +73,10 @@ struct Loss {
 /// A format, and what decodes its rows.
 struct Codec {
   RowFormat format;
-  DecodeRow decoder;
+  RowDecoder decoder;
 
   void decode(const RowBytes& row, std::vector<float>& out) const {
-    out.resize(round_up(format.width, Loss::kLanes));  // the padding stays zero
+    out.resize(round_up(format.width, Loss::kParts));  // the padding stays zero
     decoder(format, row, out.data());
   }
 };
@@ -85,16 +91,17 @@ struct alignas(128) Worker {
 
   /// Decodes one row of `source` into `values`. `id` is its number in the table.
   void decode(const Codec& codec, int64_t row, int64_t id) {
-    codec.decode(source.row(row), values);
+    codec.decode(source.row(row, id), values);
     const float top = largest_magnitude(values.data(), codec.format.width);
     if (!std::isfinite(top)) bad_checkpoint("row {} of the table has a NaN or an infinity", id);
     largest = std::max(largest, top);
   }
 
   /// Encodes `values` into one row of `target`, and measures what that lost.
-  void encode(const Codec& codec, int64_t row) {
-    encode_row(codec.format, values.data(), target.at(kCodes, row), target.at(kScales, row));
-    codec.decode(target.row(row), rounded);
+  void encode(const Codec& codec, int64_t row, int64_t id) {
+    entry_of(codec.format.encoding)
+        .encode(codec.format, values.data(), target.row<WritableRow>(row, id));
+    codec.decode(target.row(row, id), rounded);
     loss.add(values, rounded);
   }
 };
@@ -124,7 +131,7 @@ class Requantizer {
       worker.target.resize(format_, rows);
       for (int64_t i = 0; i < rows; ++i) {
         worker.decode(source_, i, first + i);
-        worker.encode(target, i);
+        worker.encode(target, i, first + i);
       }
       worker.target.write(writer, names, first);
     });
@@ -164,7 +171,7 @@ class Requantizer {
   Codec source_;
   bool copies_;
   RowFormat format_;
-  DecodeRow decoder_;
+  RowDecoder decoder_;
   bool scans_;
   int64_t piece_;
   Pieces pieces_;
@@ -176,7 +183,7 @@ JsonObject format_entry(const RowFormat& format, int64_t rows_per_scale) {
   entry.set("format", name_of(format))
       .set("group", format.group)
       .set("rows_per_scale", rows_per_scale);
-  if (const GgufType* type = gguf_type_of(format.encoding)) entry.set("gguf_type", type->name);
+  if (const char* type = entry_of(format.encoding).gguf.name) entry.set("gguf_type", type);
   return entry;
 }
 
@@ -204,6 +211,14 @@ JsonObject header_of(const LayerDescription& d, const RowFormat& table) {
     header.append("projection", format_entry(part.format, part.rows_per_scale));
   }
   return header;
+}
+
+void add_constants(const std::string& stem, const StoredMatrix& matrix, SafetensorsWriter& writer) {
+  const auto names = entry_of(matrix.format.encoding).constant_names;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Tensor& tensor = matrix.constants->tensors[i];
+    writer.add(stem + '.' + names[i], tensor.dtype, tensor.shape, tensor.data.as<void>());
+  }
 }
 
 void add_small_tensors(const LayerDescription& d, SafetensorsWriter& writer) {
@@ -235,12 +250,14 @@ ConvertReport convert_checkpoint(const CheckpointSource& source, const std::stri
   const PlaneNames names =
       writer.declare("table", kConvertedPlanes, table.format(), layer.table.rows);
   writer.declare("table.scale", DType::kF32, {1});
+  if (!options.table_type) add_constants("table", layer.table, writer);
   std::vector<PlaneNames> projection;
   for (const StoredMatrix& part : layer.mixer.projection) {
     const std::string stem = fmt::format("projection.{}", projection.size());
     projection.push_back(
         writer.declare(stem, kConvertedPlanes, part.format, part.rows, part.rows_per_scale));
     writer.add(stem + ".scale", DType::kF32, {1}, &part.format.scale);
+    add_constants(stem, part, writer);
   }
   writer.begin(JsonObject().set(kConvertedKey, header_of(layer, table.format()).dump()));
 

@@ -7,11 +7,8 @@
 
 namespace engram {
 
-/// Writes what decode_row gives as float32.
-using DecodeRow = void (*)(const RowFormat& format, const RowBytes& row, float* out);
-
 struct ConvertOptions {
-  DecodeRow (*decoder_of)(Encoding);  // the fast ones are a backend's, which this part cannot see
+  RowDecoder (*decoder_of)(Encoding);  // the fast ones are a backend's, which this part cannot see
   std::optional<std::string> table_type;  // absent keeps the table's bytes
   bool overwrite = false;
   Progress progress;

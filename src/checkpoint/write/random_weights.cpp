@@ -1,8 +1,9 @@
 #include "checkpoint/write/random_weights.hpp"
 
+#include "base/error.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/write/pieces.hpp"
-#include "checkpoint/write/quantize.hpp"
+#include "formats/registry.hpp"
 
 namespace engram {
 namespace {
@@ -25,6 +26,10 @@ SplitMix64 stream(uint64_t seed, uint64_t index) {
 }  // namespace
 
 Distribution RandomWeights::fitted(const RowFormat& format, float deviation) {
+  const FormatEntry& entry = entry_of(format.encoding);
+  if (entry.planes > kBiases || entry.gguf.name != nullptr || entry.has_own_names()) {
+    bad_value("table_type: synth does not write {}; convert its result", name_of(format));
+  }
   Distribution distribution{format, 0, deviation};
   fit_tensor_scale(distribution.format, 3.5F * deviation);
   return distribution;
@@ -39,8 +44,9 @@ void RandomWeights::add(const Distribution& distribution, const std::vector<Plan
     value = fmaf(bell(random()), distribution.deviation, distribution.mean);
   std::array<Plane, 2> planes;
   for (const int p : {kCodes, kScales}) planes[p].sample.resize(plane_bytes(format, p) / 2);
-  encode_row(format, values.data(), reinterpret_cast<uint8_t*>(planes[kCodes].sample.data()),
-             reinterpret_cast<uint8_t*>(planes[kScales].sample.data()));
+  const WritableRow row{{reinterpret_cast<uint8_t*>(planes[kCodes].sample.data()),
+                         reinterpret_cast<uint8_t*>(planes[kScales].sample.data())}};
+  entry_of(format.encoding).encode(format, values.data(), row);
   for (const int p : {kCodes, kScales}) {
     if (planes[p].sample.empty()) continue;
     for (const PlaneNames& names : tensors) planes[p].tensors.push_back(names[p]);

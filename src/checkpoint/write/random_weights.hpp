@@ -20,7 +20,8 @@ class RandomWeights {
  public:
   explicit RandomWeights(uint64_t seed) : seed_(seed) {}
 
-  /// Sets the format's tensor scale to fit the distribution.
+  /// Sets the format's tensor scale to fit the distribution. Throws for a format whose planes are
+  /// not plain arrays of codes and of scales.
   static Distribution fitted(const RowFormat& format, float deviation);
 
   /// Notes tensors, already declared, that hold the planes of one distribution.

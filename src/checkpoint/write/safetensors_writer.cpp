@@ -1,7 +1,7 @@
 #include "checkpoint/write/safetensors_writer.hpp"
 
 #include "checkpoint/containers/safetensors.hpp"
-#include "checkpoint/matrix.hpp"
+#include "formats/registry.hpp"
 
 namespace engram {
 
@@ -13,12 +13,11 @@ PlaneNames SafetensorsWriter::declare(const std::string& stem,
                                       std::span<const char* const, kPlanes> suffixes,
                                       const RowFormat& format, int64_t rows,
                                       int64_t rows_per_scale) {
-  const bool fp8 = format.encoding == Encoding::kFp8 || format.encoding == Encoding::kFp8Blocks;
-  const DType codes = fp8 ? DType::kE4M3 : plain_type_of(format).value_or(DType::kU8);
+  const FormatEntry& entry = entry_of(format.encoding);
   PlaneNames names;
   for (int p = 0; p < kPlanes && plane_bytes(format, p) > 0; ++p) {
-    const DType dtype = p == kCodes ? codes : format.scale_type;
-    names[p] = stem + suffixes[p];
+    const DType dtype = p == kCodes ? entry.code_type : format.scale_type;
+    names[p] = entry.has_own_names() ? stem + '.' + entry.tensor_names[p] : stem + suffixes[p];
     declare(names[p], dtype,
             {p == kCodes ? rows : ceil_div(rows, rows_per_scale),
              plane_bytes(format, p) / engram::bytes_of(dtype)});

@@ -18,7 +18,7 @@ class SafetensorsWriter {
 
   void declare(const std::string& name, DType dtype, const Shape& shape);
 
-  /// Declares the planes that the format uses, as `stem` plus their suffix. Packed codes are uint8.
+  /// Declares the planes that the format uses, as `stem` plus their suffix or their own name.
   PlaneNames declare(const std::string& stem, std::span<const char* const, kPlanes> suffixes,
                      const RowFormat& format, int64_t rows, int64_t rows_per_scale = 1);
 

@@ -9,8 +9,9 @@
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/token_map.hpp"
-#include "checkpoint/write/quantize.hpp"
 #include "checkpoint/write/random_weights.hpp"
+#include "formats/encoding.hpp"
+#include "formats/registry.hpp"
 
 namespace engram {
 namespace {
@@ -198,6 +199,7 @@ void expect_our_token_map(const std::string& path, const std::string& ours) {
 void synth_checkpoint(const std::string& path, const SynthOptions& options) {
   const Recipe recipe = recipe_of(options);
   const RowFormat format = format_named(recipe.table_type, recipe.shape.row_width);
+  const Distribution table = RandomWeights::fitted(format, 1);
   const int64_t token_bytes = row_bytes(format) * recipe.shape.heads();
   const int64_t usual = options.shape == "small" ? 1'000'000 : 1'000'000'000;
   const int64_t bytes = options.table_bytes == 0 ? usual : options.table_bytes;
@@ -210,7 +212,7 @@ void synth_checkpoint(const std::string& path, const SynthOptions& options) {
 
   OutputFile weights(folder + kWeightsFile, true);
   SafetensorsWriter writer(weights);
-  Draft draft{writer, RandomWeights(options.seed), recipe.shape, RandomWeights::fitted(format, 1),
+  Draft draft{writer, RandomWeights(options.seed), recipe.shape, table,
               ceil_div(bytes, token_bytes)};
   recipe.draft(draft);
   const std::string mark = fmt::format("random weights of seed {}", options.seed);

@@ -2,34 +2,11 @@
 
 #include <numeric>
 
+#include "../../formats/samples.hpp"
 #include "support.hpp"
 
 namespace engram::cpu {
 namespace {
-
-std::vector<RowFormat> formats_of_width(int32_t width) {
-  std::vector<RowFormat> formats;
-  for (const Encoding plain : {Encoding::kF32, Encoding::kF16, Encoding::kBf16, Encoding::kFp8}) {
-    formats.push_back({plain, width});
-  }
-  for (const int32_t group : {12, 16, 32, 128}) {
-    for (const DType scales : {DType::kE8M0, DType::kE4M3, DType::kF32}) {
-      formats.push_back({Encoding::kFp8Blocks, width, group, 0, scales});
-      formats.push_back({Encoding::kFp4Blocks, width, group, 0, scales});
-    }
-    for (int32_t bits = 1; bits <= 8; ++bits) {
-      for (const DType scales : kActivations) {
-        formats.push_back({Encoding::kAffine, width, group, bits, scales});
-      }
-    }
-  }
-  for (const Encoding gguf :
-       {Encoding::kGgufQ4_0, Encoding::kGgufQ4_1, Encoding::kGgufQ5_0, Encoding::kGgufQ5_1,
-        Encoding::kGgufQ8_0, Encoding::kGgufIq4Nl, Encoding::kGgufMxfp4}) {
-    if (width % 32 == 0) formats.push_back({gguf, width});
-  }
-  return formats;
-}
 
 class Decode : public IsaTest {
  protected:
@@ -42,12 +19,12 @@ class Decode : public IsaTest {
 };
 
 // Random bytes bring NaNs, infinities and subnormals among the codes and the scales.
-TEST_P(Decode, EveryFormatEqualsItsScalarTraitsAndStaysInsideTheRow) {
+TEST_P(Decode, EveryFormatEqualsItsScalarDecoderAndStaysInsideTheRow) {
   for (const int32_t width : {1, 7, 32, 45, 160, 333, 4096}) {
-    for (RowFormat format : formats_of_width(width)) {
+    for (RowFormat format : table_formats_of_width(width)) {
       format.scale = between(0, 1) == 0 ? 1.0F : 0.37F;
       std::array<Guarded, kPlanes> planes;
-      RowBytes row{};
+      RowBytes row{.id = between(0, 1000)};
       for (int p = 0; p < kPlanes; ++p) {
         planes[p] = random_bytes(plane_bytes(format, p));
         row.plane[p] = planes[p].data();

@@ -108,10 +108,8 @@ PackedWeights::PackedWeights(Isa isa, const MixerSetup& setup, WeightChoice choi
   const int64_t panels = (shape.streams + 1) * round_up(shape.width, kBlock) / kPanel;
   tiles_ = allocate_host(bytes_of(type_, panels * steps_ * kTileElements));
   if (type_ == DType::kE4M3) scales_.assign(panels * steps_, 1.0F);
-  const auto decode = [isa](const RowFormat& format, const RowBytes& row, float* out) {
-    row_decoder(isa, format.encoding)(format, row, out);
-  };
-  const ProjectionWeights weights(setup.description, setup.fp8_projection, setup.threads, decode);
+  const ProjectionWeights weights(setup.description, setup.fp8_projection, setup.threads,
+                                  [isa](Encoding encoding) { return row_decoder(isa, encoding); });
   parallel_ranges(setup.threads, panels, 16, [&](int64_t begin, int64_t end) {
     Packer packer(isa, setup.description, weights, *this);
     for (int64_t panel = begin; panel < end; ++panel) packer.pack(panel);

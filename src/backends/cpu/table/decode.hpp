@@ -2,13 +2,11 @@
 #pragma once
 
 #include "backends/cpu/simd/isa.hpp"
-#include "formats/row_formats.hpp"
+#include "formats/row_format.hpp"
 
 namespace engram::cpu {
 
-/// Writes exactly what decode_element gives for a whole row, and reads no byte outside the row.
-using DecodeRow = void (*)(const RowFormat& format, const RowBytes& row, float* out);
-DecodeRow row_decoder(Isa isa, Encoding encoding);
+RowDecoder row_decoder(Isa isa, Encoding encoding);
 
 using Convert = void (*)(const void* from, int64_t count, void* to);
 

@@ -14,16 +14,15 @@ void CpuTable::dequantize(const RowSource& source, int64_t begin, int64_t end, D
   std::vector<float> on_heap(view.format.width > kWidestOnStack ? view.format.width : 0);
   float* buffer = on_heap.empty() ? on_stack.data() : on_heap.data();
   const RowFormat& format = view.format;
-  const DecodeRow decode = row_decoder(isa_, format.encoding);
+  const RowDecoder decode = row_decoder(isa_, format.encoding);
   const Convert narrow = converter(isa_, DType::kF32, dtype);
   const int64_t out_bytes = bytes_of(dtype, format.width);
   std::array<int64_t, kPlanes> bytes{};
   for (int p = 0; p < kPlanes; ++p) bytes[p] = plane_bytes(format, p);
 
   const auto start = [&](int64_t i) -> RowBytes {
-    const int64_t id = source.find(i);
-    if (id < 0) return {};
-    const RowBytes row = view.row(id);
+    const RowBytes row = source.row(i);
+    if (row.plane[kCodes] == nullptr) return row;
     for (int p = 0; p < kPlanes && bytes[p] > 0; ++p) prefetch_row(row.plane[p], bytes[p]);
     return row;
   };

@@ -131,7 +131,7 @@ void fetch(const FetchArgs& args, const Stream& stream) {
   const unsigned first_warmer = check_blocks + ceil_div(args.rows.count, block_rows);
   const unsigned blocks = first_warmer + ceil_div(args.warming.rows, kThreads);
   const float warm_delay = float(args.warming.nanoseconds) / std::max(args.warming.rows, 1);
-  with_row_traits(args.rows.format.encoding, [&]<class Traits>(Traits) {
+  formats::with_table_rows(args.rows.format.encoding, [&]<class Traits>(Traits) {
     launch(fetch_kernel<Traits>, {blocks, kThreads, 0, args.max_shared_carveout}, stream,
            Args{args, check_blocks, block_rows, first_warmer, warm_delay,
                 supports_eights<Traits>(args.rows)});

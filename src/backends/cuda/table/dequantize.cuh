@@ -24,12 +24,15 @@ inline int rows_in_block(int64_t count, const Stream& stream) {
 template <class Traits>
 bool supports_eights(const RowArgs& args) {
   return args.view_rows > 0 && all_aligned(8, args.format.width, args.format.group) &&
-         all_aligned(Eight<Traits>::kAlignment, args.planes[kCodes], args.strides[kCodes]) &&
+         all_aligned(Traits::kAlignment, args.planes[kCodes], args.strides[kCodes]) &&
          all_aligned(16, args.out);
 }
 
-__device__ __forceinline__ RowBytes bytes_of_row(const RowArgs& table, int64_t row) {
+/// For a missing row it gives bytes that may be read, with an id that the table has.
+__device__ __forceinline__ RowBytes bytes_of_row(const RowArgs& table, int64_t place) {
+  const int64_t row = place >= 0 ? place : 0;
   RowBytes bytes;
+  bytes.id = place >= 0 ? table.id_at(place) : 0;
 #pragma unroll
   for (int p = 0; p < kPlanes; ++p) bytes.plane[p] = table.planes[p] + row * table.strides[p];
   return bytes;
@@ -59,8 +62,7 @@ __device__ void copy_by_eight(const RowArgs& args, const int64_t* rows, int64_t 
       const unsigned piece = min(start + j * kRowThreads, pieces - 1);
       const int64_t row = rows[piece / row_pieces];
       held[j] = row >= 0;
-      x[j] = Eight<Traits>::read(format, bytes_of_row(args, held[j] ? row : 0),
-                                 piece % row_pieces * 8);
+      x[j] = read_eight<Traits>(format, bytes_of_row(args, row), piece % row_pieces * 8);
     }
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
@@ -79,9 +81,9 @@ __device__ void copy_by_one(const RowArgs& args, const int64_t* rows, int64_t fi
 #pragma unroll 1
   for (int i = threadIdx.x; i < count * format.width; i += kRowThreads) {
     const int64_t row = rows[i / format.width];
-    const float x = row < 0
-                        ? (row == kBadRow ? NAN : 0.0F)
-                        : decode_element<Traits>(format, bytes_of_row(args, row), i % format.width);
+    const float x = row < 0 ? (row == kBadRow ? NAN : 0.0F)
+                            : formats::decode_element<Traits>(format, bytes_of_row(args, row),
+                                                              i % format.width);
     write_float(args.dtype, args.out, first * format.width + i, x);
   }
 }
@@ -91,7 +93,7 @@ __device__ void copy_by_one(const RowArgs& args, const int64_t* rows, int64_t fi
 template <class Traits, bool kMayBeBad>
 __device__ __forceinline__ void dequantize_block(const RowArgs& args, bool by_eight,
                                                  const int64_t* rows, int64_t first, int count) {
-  constexpr int kInFlight = Eight<Traits>::kInFlight;
+  constexpr int kInFlight = Traits::kInFlight;
   if (kInFlight > 1 && by_eight && count * args.format.width <= 8 * kRowThreads) {
     copy_by_eight<Traits, 1, kMayBeBad>(args, rows, first, count);
   } else if (by_eight) {

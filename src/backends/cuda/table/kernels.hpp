@@ -3,7 +3,7 @@
 
 #include "backends/cuda/common/fault_record.hpp"
 #include "backends/cuda/common/stream.hpp"
-#include "formats/row_formats.hpp"
+#include "formats/row_format.hpp"
 #include "table/held_rows.hpp"
 
 namespace engram {
@@ -30,6 +30,11 @@ struct RowArgs {
   ENGRAM_HD int64_t place_of(int64_t i, int64_t id) const {
     if (!held.holds(id)) return kNoRow;
     return gathered ? i : id - held.first;
+  }
+
+  /// The id of the row at a place in the view. Rows that come without ids need none.
+  ENGRAM_HD int64_t id_at(int64_t place) const {
+    return gathered && ids ? ids[place] : place + held.first;
   }
 };
 

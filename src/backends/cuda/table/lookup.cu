@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kRowThreads, kRowBlocksEach)
 
 void dequantize_rows(const LookupArgs& args, const Stream& stream) {
   const int block_rows = rows_in_block(args.count, stream);
-  with_row_traits(args.format.encoding, [&]<class Traits>(Traits) {
+  formats::with_table_rows(args.format.encoding, [&]<class Traits>(Traits) {
     launch(lookup_kernel<Traits>, {unsigned(ceil_div(args.count, block_rows)), kRowThreads}, stream,
            Args{args, block_rows, supports_eights<Traits>(args)});
   });

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cuda/common/stream.hpp"
-#include "formats/row_formats.hpp"
+#include "formats/row_format.hpp"
 #include "table/relay_mailbox.hpp"
 
 namespace engram::cuda {

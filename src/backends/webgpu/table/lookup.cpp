@@ -3,32 +3,12 @@
 #include <algorithm>
 
 #include "backends/webgpu/fault_flag.hpp"
+#include "formats/registry.hpp"
 
 namespace engram::webgpu {
 namespace {
 
 constexpr std::array<std::string_view, kPlanes> kPlaneNames = {"codes", "scales", "biases"};
-
-/// The file in shaders/formats.
-std::string_view shader_of(Encoding encoding) {
-  switch (encoding) {
-    case Encoding::kF32: break;
-    case Encoding::kF16: return "f16";
-    case Encoding::kBf16: return "bf16";
-    case Encoding::kFp8: return "fp8";
-    case Encoding::kFp8Blocks: return "fp8_blocks";
-    case Encoding::kFp4Blocks: return "fp4_blocks";
-    case Encoding::kAffine: return "affine";
-    case Encoding::kGgufQ4_0: return "q4_0";
-    case Encoding::kGgufQ4_1: return "q4_1";
-    case Encoding::kGgufQ5_0: return "q5_0";
-    case Encoding::kGgufQ5_1: return "q5_1";
-    case Encoding::kGgufQ8_0: return "q8_0";
-    case Encoding::kGgufIq4Nl: return "iq4_nl";
-    case Encoding::kGgufMxfp4: return "mxfp4";
-  }
-  return "f32";
-}
 
 /// For a kernel that includes table/table_window.
 void run_on_table(const Device& device, Dispatch& dispatch, const RowView& view, int64_t threads) {
@@ -79,7 +59,8 @@ Dispatch dequantize_kernel(Commands& commands, const Lookup& lookup) {
   return commands
       .kernel("table/lookup", {dtype_choice(lookup.dtype),
                                access_choice(lookup.dtype, format.width, {lookup.out}),
-                               {"FORMAT", shader_of(format.encoding)}})
+                               {"FORMAT", entry_of(format.encoding).shader}})
+      .bind("constants", format.constants, format.constant_bytes)
       .set("code_bits", format.bits)
       .set("group_size", format.group)
       .set("scale_type", static_cast<int64_t>(format.scale_type))

@@ -1,5 +1,5 @@
-fn row_quad(row: vec3u, i: u32) -> vec4f {
-  let levels = vec4f(packed_codes(row.x, params.code_bits, i));
+fn row_quad(row: Row, i: u32) -> vec4f {
+  let levels = vec4f(packed_codes(row.codes, params.code_bits, i));
   let scale = group_scales(row, i);
   let bias = group_biases(row, i);
   // A code times a 16-bit scale needs no rounding, so the sum is rounded once either way.

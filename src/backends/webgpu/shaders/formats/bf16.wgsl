@@ -1,1 +1,1 @@
-fn row_quad(row: vec3u, i: u32) -> vec4f { return from_bfloat16(half_codes(row.x + 2u * i)); }
+fn row_quad(row: Row, i: u32) -> vec4f { return from_bfloat16(half_codes(row.codes + 2u * i)); }

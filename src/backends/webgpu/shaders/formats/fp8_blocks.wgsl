@@ -1,3 +1,3 @@
-fn row_quad(row: vec3u, i: u32) -> vec4f {
-  return exact_product(from_e4m3(packed_codes(row.x, 8u, i)), group_scales(row, i));
+fn row_quad(row: Row, i: u32) -> vec4f {
+  return exact_product(from_e4m3(packed_codes(row.codes, 8u, i)), group_scales(row, i));
 }

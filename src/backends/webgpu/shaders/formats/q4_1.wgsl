@@ -1,4 +1,5 @@
-#include formats/gguf
+#include table/gguf
+const BLOCK_SIZE = 32u;
 const BLOCK_BYTES = 20u;
 
 fn block_quad(block: u32, i: u32) -> vec4f {

@@ -23,7 +23,7 @@ fn work(item: u32) {
   }
   var word = select(0u, params.bad_word, found.what == BAD);
   if found.what == READ {
-    let at = found.start + 4u * i;
+    let at = vec3u(found.row.codes, found.row.scales, found.row.biases) + 4u * i;
     word = vec3u(codes_word(at.x), scales_word(at.y), biases_word(at.z))[plane];
   }
   rows_put(to + 4u * i, word, min(sizes[plane] - 4u * i, 4u));

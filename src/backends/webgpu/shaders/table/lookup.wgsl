@@ -2,9 +2,8 @@
 #include lib/activations
 #include lib/each_thread
 #include table/table_window
-#include formats/planes
-#option FORMAT f32 f16 bf16 fp8 fp8_blocks fp4_blocks affine
-#option FORMAT q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl mxfp4
+#include table/planes
+#option FORMAT formats/*
 #include formats/${FORMAT}
 #bind rows ${ACCESS}
 #param width u32
@@ -18,7 +17,7 @@ fn work(item: u32) {
   if found.what == SKIP { return; }
   var x = vec4f();
   if found.what == READ {
-    x = row_quad(found.start, i);
+    x = row_quad(found.row, i);
     if params.tensor_scale != 0x3F800000u {
       x = exact_product(x, floats_of(vec4u(params.tensor_scale)));
     }

@@ -18,24 +18,33 @@ const READ = 1u;
 const ZEROS = 2u;
 const BAD = 3u;
 
+// The byte at which a row starts in each plane, and its number in the whole table.
+struct Row {
+  codes: u32,
+  scales: u32,
+  biases: u32,
+  id: Int64,
+}
+
 struct Found {
   what: u32,
-  start: vec3u,  // with READ: the byte at which the row starts in each plane
+  row: Row,  // with READ
 }
 
 // One thread of each row `reports`.
 fn find_row(r: u32, reports: bool) -> Found {
-  var id = ids_int(r);
+  let id = ids_int(r);
   if ids_given() && !is_below(subtract64(id, params.held_first), params.held_rows) {
-    if params.is_first == 0u { return Found(SKIP, vec3u()); }
+    if params.is_first == 0u { return Found(SKIP, Row()); }
     if !faults_given() || narrow(id) == -1 || is_below(id, params.table_rows) {
-      return Found(ZEROS, vec3u());
+      return Found(ZEROS, Row());
     }
     if reports { report64(ROW_RANGE, params.first_index + r, id, params.table_rows); }
-    return Found(BAD, vec3u());
+    return Found(BAD, Row());
   }
-  if params.gathered != 0u { id = Int64(params.first_index + r, 0u); }
-  let local = subtract64(id, params.window_first);
+  let place = select(id, Int64(params.first_index + r, 0u), params.gathered != 0u);
+  let local = subtract64(place, params.window_first);
+  let start = local.x * params.strides.xyz;
   return Found(select(SKIP, READ, is_below(local, Int64(params.window_rows, 0u))),
-               local.x * params.strides.xyz);
+               Row(start.x, start.y, start.z, id));
 }

@@ -1,8 +1,12 @@
 // The planes of a table, and what its formats read them with.
+//
+// A file in formats/ is the twin of a struct in src/formats/encodings. Its row_quad(row, i) gives
+// elements i to i + 3 of a Row; i is a multiple of 4.
 #include lib/exact
 #bind codes bytes
 #bind scales bytes
 #bind biases bytes
+#bind constants bytes
 #param code_bits u32
 #param group_size u32
 #param scale_type u32  // an engram_dtype
@@ -35,14 +39,14 @@ fn decode_entries(words: vec4u) -> vec4f {
 
 fn entry_bytes(i: u32) -> vec4u { return (LANES + i) / params.group_size * params.scale_bytes; }
 
-fn group_scales(row: vec3u, i: u32) -> vec4f {
-  let at = row.y + entry_bytes(i);
+fn group_scales(row: Row, i: u32) -> vec4f {
+  let at = row.scales + entry_bytes(i);
   return decode_entries(
       vec4u(scales_word(at.x), scales_word(at.y), scales_word(at.z), scales_word(at.w)));
 }
 
-fn group_biases(row: vec3u, i: u32) -> vec4f {
-  let at = row.z + entry_bytes(i);
+fn group_biases(row: Row, i: u32) -> vec4f {
+  let at = row.biases + entry_bytes(i);
   return decode_entries(
       vec4u(biases_word(at.x), biases_word(at.y), biases_word(at.z), biases_word(at.w)));
 }
