@@ -6,10 +6,9 @@
 
 namespace engram {
 
-/// A regular file as it was when it was opened, for any thread to read. It is never mapped: a
-/// mapping raises SIGBUS once the file shrinks, takes address space, and is refused by FUSE mounts
-/// with direct I/O. A file whose size or modification time has changed since gives
-/// ENGRAM_ERROR_CHECKPOINT.
+/// A regular file as it was when it was opened, for any thread to read. A file whose size or
+/// modification time has changed since gives ENGRAM_ERROR_CHECKPOINT, where a load from a mapping
+/// would raise SIGBUS.
 ///
 /// All Files together keep at most a quarter of the free descriptors. One that keeps its own goes
 /// on serving whatever becomes of its name. The others are opened for each use, and their path must

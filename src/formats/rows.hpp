@@ -11,7 +11,7 @@
 
 namespace engram {
 
-/// One plane of consecutive rows, without gaps.
+/// One plane of consecutive rows, which are StoredMatrix::stride() apart.
 struct Extent {
   Address data;                      // with a file: no base, and the offset into the file
   std::shared_ptr<const File> file;  // null for memory
@@ -43,11 +43,15 @@ struct StoredMatrix {
   std::vector<std::array<Extent, kPlanes>> shards;
   std::vector<int64_t> shard_ends;  // only for shards of unequal sizes, which are never borrowed
   std::shared_ptr<const FormatConstants> constants;  // null for most formats
+  bool whole_rows = false;  // a row's planes lie side by side, in their order; only in a file
 
   int64_t bytes() const { return rows * row_bytes(format); }
+  int64_t stride(int plane) const {
+    return whole_rows ? row_bytes(format) : plane_bytes(format, plane);
+  }
   ShardSpot locate(int64_t index) const;
 
-  /// For a matrix in host memory, as a projection is. Rows in files come from read_plane().
+  /// For a matrix in host memory, as a projection is. Rows in files come from read_plane.hpp.
   RowBytes row(int64_t index) const;
 };
 

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "base/threads.hpp"
+#include "formats/read_plane.hpp"
 #include "table/room.hpp"
 
 namespace engram {
@@ -25,7 +26,7 @@ void read_pieces(const RowRange& range, int plane, int64_t first, int64_t count,
     const int64_t rows = std::min(step, count - piece * step);
     uint8_t* start = to + piece * step * stride;
     if (prepare != nullptr) prepare(start, rows * stride);
-    range.read(plane, first + piece * step, rows, start);
+    read_plane(range.stored(), plane, first + piece * step, rows, start);
     done += rows * stride;
     if (worker == 0) report(done);
   });

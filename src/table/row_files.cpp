@@ -5,11 +5,6 @@
 namespace engram {
 namespace {
 
-/// The bytes from one row of a plane to the next. Planes that lie side by side are read as one.
-int64_t stride_of(const StoredMatrix& stored, size_t /*shard*/, int plane) {
-  return plane_bytes(stored.format, plane);
-}
-
 std::vector<const File*> distinct_files(const StoredMatrix& stored) {
   std::vector<const File*> files;
   for (const auto& shard : stored.shards) {
@@ -37,7 +32,7 @@ RowFiles::RowFiles(StoredMatrix stored)
       const Extent& extent = stored_.shards[s][p];
       const File* file = extent.file.get();
       const size_t file_index = std::ranges::lower_bound(files_, file) - files_.begin();
-      shards_[s][p] = {file, file_index, extent.data, stride_of(stored_, s, p)};
+      shards_[s][p] = {file, file_index, extent.data, stored_.stride(p)};
     }
   }
 }

@@ -1,7 +1,6 @@
 #include "table/row_range.hpp"
 
 #include "base/error.hpp"
-#include "formats/read_plane.hpp"
 #include "table/layout.hpp"
 
 namespace engram {
@@ -53,10 +52,6 @@ RowView RowRange::view(int64_t max_block_bytes) const {
     }
   }
   return view;
-}
-
-void RowRange::read(int plane, int64_t first, int64_t count, uint8_t* to) const {
-  read_plane(stored_, plane, first, count, to);
 }
 
 }  // namespace engram

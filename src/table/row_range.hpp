@@ -25,9 +25,6 @@ class RowRange {
   /// The rows of a borrowed table, which is one array for each plane, where they are.
   RowView view(int64_t max_block_bytes) const;
 
-  /// Copies one plane of `count` rows, from the id `first` on, out of files or host memory.
-  void read(int plane, int64_t first, int64_t count, uint8_t* to) const;
-
  private:
   StoredMatrix stored_;
   int64_t first_row_ = 0;
