@@ -22,4 +22,5 @@ if(ENGRAM_PYTHON)
 endif()
 
 # No speed depends on these, and optimising the headers that they use doubles the time to build.
-set_source_files_properties(main.cpp commands/checkpoints.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cpp commands/checkpoints.cpp commands/overlay.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)

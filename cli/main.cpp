@@ -46,6 +46,17 @@ void add_norms(CLI::App& app, Source& source) {
       ->check(CLI::IsMember({"yes", "no", "true", "false"}));
 }
 
+void add_overlays(CLI::App& app, std::vector<std::string>& paths, const char* help) {
+  app.add_option("--overlay", paths, help)->allow_extra_args(false);
+}
+
+CLI::Option* add_ids(CLI::App& app, std::string& ids) {
+  return app.add_option(
+      "--ids", ids,
+      "A .npy file, a list in brackets, or integers separated by commas or white space; given "
+      "directly, in a file, or as - for standard input");
+}
+
 CLI::Option* add_layer(CLI::App& app, LayerOptions& layer) {
   add_default(app, "--device", layer.device,
               "cpu, cuda, cuda:N, webgpu, reference, or auto for CUDA where there is one");
@@ -53,6 +64,7 @@ CLI::Option* add_layer(CLI::App& app, LayerOptions& layer) {
   add_default(app, "--table", layer.table, "Where the rows live: auto, device, host or disk");
   add_default(app, "--projection", layer.projection, "fp8 trades accuracy for speed");
   app.add_option("--threads", layer.threads, "CPU threads; by default, all that may be used");
+  add_overlays(app, layer.overlays, "A file of changed rows; may be given several times");
   add_norms(app, layer.source);
   return add_source(app, layer.source);
 }
@@ -67,10 +79,7 @@ void add_inspect(CLI::App& parent) {
 void add_run(CLI::App& parent) {
   auto [app, options] = add_command(parent, "run", "Run the layer on token ids", run);
   add_layer(app, options.layer)->required();
-  app.add_option("--ids", options.ids,
-                 "A .npy file, a list in brackets, or integers separated by commas or white space; "
-                 "given directly, in a file, or as - for standard input")
-      ->required();
+  add_ids(app, options.ids)->required();
   auto* hidden = add_path(app, "--hidden", options.hidden, "A .npy file; by default, zeros");
   app.add_option("--random-hidden", options.hidden_seed, "A random hidden state, from this seed")
       ->excludes(hidden);
@@ -101,8 +110,20 @@ void add_convert(CLI::App& parent) {
   app.add_option("TARGET", options.target, "The safetensors file to write")->required();
   app.add_option("--table-type", options.table_type,
                  "fp8, mxfp8, nvfp4, mxfp4 or bf16; by default, the source's");
+  add_overlays(app, options.overlays, "A file of changed rows, to merge into the table");
   add_norms(app, options.source);
   app.add_flag("--overwrite", options.overwrite, "Replace TARGET if it exists");
+}
+
+void add_overlay(CLI::App& parent) {
+  auto [app, options] = add_command(
+      parent, "overlay", "Show an overlay, and which tokens read its rows", show_overlay);
+  add_path(app, "OVERLAY", options.overlay, "An overlay's file")->required();
+  auto* checkpoint = add_source(app, options.source);
+  auto* ids = add_ids(app, options.ids)->needs(checkpoint);
+  add_path(app, "--tokenizer", options.tokenizer, "The tokenizer.json for the tokens' text")
+      ->needs(ids);
+  app.add_flag("--json", options.json, "Print JSON");
 }
 
 void add_bench(CLI::App& parent) {
@@ -123,7 +144,9 @@ int dispatch(int argc, char** argv) {
   CLI::App app("FlashEngram: the Engram layer of language models", "engram");
   app.set_version_flag("--version", engram_version());
   app.require_subcommand(0, 1);
-  for (const auto add : {add_inspect, add_run, add_synth, add_convert, add_bench}) add(app);
+  for (const auto add : {add_inspect, add_run, add_synth, add_convert, add_overlay, add_bench}) {
+    add(app);
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -7,6 +7,7 @@
 #include "engram/checkpoint.h"
 #include "engram/tensor.hpp"
 #include "formats/units.hpp"
+#include "layer/loading.hpp"
 #include "system/progress.hpp"
 
 namespace engram::cli {
@@ -71,19 +72,24 @@ void synth(const SynthOptions& options) {
 void convert(const ConvertOptions& options) {
   engram_convert_report report{.struct_size = sizeof report};
   {
+    const std::vector<Overlay> overlays = load_overlays(options.overlays);
+    const auto list = Overlay::list(overlays);
     Progress progress("converting");
     const engram_source source = options.source.get();
     const engram_convert_options given{.struct_size = sizeof given,
                                        .table_type = unless_empty(options.table_type),
                                        .overwrite = options.overwrite ? 1 : 0,
                                        .progress = Progress::report,
-                                       .progress_user = &progress};
+                                       .progress_user = &progress,
+                                       .overlays = overlays.empty() ? nullptr : list.data()};
     check(engram_checkpoint_convert(&source, options.target.c_str(), &given, &report));
   }
   fmt::print("wrote {}\ntable: {}, from {}\n", options.target,
              bytes_text(report.target_table_bytes), bytes_text(report.source_table_bytes));
   fmt::print("error introduced: {:.3g} relative L2, {:.3g} at most\n", report.relative_error,
              report.max_error);
+  if (options.overlays.empty()) return;
+  fmt::print("error in the merged rows: {:.3g} of their change\n", report.overlay_error);
 }
 
 }  // namespace engram::cli

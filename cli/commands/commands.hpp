@@ -30,6 +30,7 @@ struct LayerOptions {
   std::string table = "auto";
   std::string projection = "default";
   int32_t threads = 0;
+  std::vector<std::string> overlays;
 };
 
 struct InspectOptions {
@@ -63,6 +64,15 @@ struct ConvertOptions {
   std::string target;
   std::string table_type;  // empty for the source's
   bool overwrite = false;
+  std::vector<std::string> overlays;
+};
+
+struct OverlayOptions {
+  std::string overlay;
+  Source source;  // its path may be empty
+  std::string ids;
+  std::string tokenizer;
+  bool json = false;
 };
 
 struct BenchOptions {
@@ -77,6 +87,7 @@ void inspect(const InspectOptions& options);
 void run(const RunOptions& options);
 void synth(const SynthOptions& options);
 void convert(const ConvertOptions& options);
+void show_overlay(const OverlayOptions& options);
 void bench(const BenchOptions& options);
 
 }  // namespace engram::cli

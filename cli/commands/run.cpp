@@ -35,7 +35,8 @@ std::string compare(const LayerOptions& options, const Array& ids, Call& call) {
                                       .device = "reference",
                                       .dtype = "float32",
                                       .table = "disk",
-                                      .threads = options.threads});
+                                      .threads = options.threads,
+                                      .overlays = options.overlays});
   Call plain(reference, Array::of(ids.as<int64_t>().first(tokens), {tokens}), hidden);
   plain.run(1);
   const auto expected = plain.output().as<float>();
@@ -75,7 +76,9 @@ void run(const RunOptions& options) {
   // All that can be wrong with the files shows before the table is loaded.
   const RunOutputs outputs(options);
   Array ids = read_ids(options.ids);
-  const Vocabulary vocabulary = options.report.empty() ? Vocabulary{} : read_vocabulary(options);
+  const Vocabulary vocabulary = options.report.empty()
+                                    ? Vocabulary{}
+                                    : read_vocabulary(options.tokenizer, options.layer.source);
   LayerOptions layer_options = options.layer;
   Array hidden;
   if (!options.hidden.empty()) {

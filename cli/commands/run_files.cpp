@@ -28,9 +28,11 @@ std::optional<Output> open_output(const std::string& path, const RunOptions& opt
   const engram_source source = options.layer.source.get();
   check(engram_checkpoint_check_output(&source, path.c_str()));
   Output output(path);
-  for (const auto& [option, input] : {std::pair("--ids", options.ids),
-                                      {"--hidden", options.hidden},
-                                      {"--tokenizer", options.tokenizer}}) {
+  std::vector inputs{std::pair("--ids", options.ids), std::pair("--hidden", options.hidden),
+                     std::pair("--tokenizer", options.tokenizer)};
+  for (const std::string& overlay : options.layer.overlays)
+    inputs.emplace_back("--overlay", overlay);
+  for (const auto& [option, input] : inputs) {
     if (output.overwrites(input)) {
       refuse("{}: this is the file of {}, but the output must be another", path, option);
     }
@@ -58,10 +60,9 @@ Array read_hidden(const std::string& path) {
   return parse_file(path, expect_hidden_start, parse_hidden);
 }
 
-Vocabulary read_vocabulary(const RunOptions& options) {
-  std::string path = options.tokenizer;
+Vocabulary read_vocabulary(std::string path, const Source& source) {
   if (path.empty()) {
-    path = folder_of(options.layer.source.path) + "tokenizer.json";
+    path = folder_of(source.path) + "tokenizer.json";
     if (!exists(path)) return {};
   }
   return parse_file(path, expect_vocabulary_start, parse_vocabulary);

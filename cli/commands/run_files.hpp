@@ -17,7 +17,7 @@ Array read_ids(const std::string& argument);
 Array read_hidden(const std::string& path);
 
 /// Empty if no tokenizer was named and none lies with the checkpoint.
-Vocabulary read_vocabulary(const RunOptions& options);
+Vocabulary read_vocabulary(std::string path, const Source& source);
 
 struct RunOutputs {
   /// Refuses an output that would replace the other, an input, or a file of the checkpoint.

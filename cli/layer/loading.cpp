@@ -25,7 +25,16 @@ Shape hidden_shape(const engram_layer_info& info, const Shape& ids) {
 
 }  // namespace
 
+std::vector<Overlay> load_overlays(const std::vector<std::string>& paths) {
+  std::vector<Overlay> overlays;
+  overlays.reserve(paths.size());
+  for (const std::string& path : paths) overlays.push_back(Overlay::load(path));
+  return overlays;
+}
+
 Layer load_layer(const LayerOptions& options) {
+  const std::vector<Overlay> overlays = load_overlays(options.overlays);
+  const auto list = Overlay::list(overlays);
   const std::string device = options.device == "auto" ? best_device() : options.device;
   int32_t dtype = ENGRAM_DTYPE_NONE;
   if (!options.dtype.empty()) check(engram_dtype_from_name(options.dtype.c_str(), &dtype));
@@ -38,7 +47,8 @@ Layer load_layer(const LayerOptions& options) {
                                    .dtype = dtype,
                                    .threads = options.threads,
                                    .progress = Progress::report,
-                                   .progress_user = &progress};
+                                   .progress_user = &progress,
+                                   .overlays = list.data()};
   engram_layer* handle = nullptr;
   check(engram_layer_load(&source, &given, &handle));
   Layer layer(handle);

@@ -8,6 +8,8 @@
 
 namespace engram::cli {
 
+std::vector<Overlay> load_overlays(const std::vector<std::string>& paths);
+
 /// Shows progress while the table is copied.
 Layer load_layer(const LayerOptions& options);
 

@@ -51,6 +51,7 @@ typedef struct engram_convert_options {
   int32_t overwrite;        /* non-zero lets the target replace a file */
   engram_progress progress; /* in bytes read; fp8 and nvfp4 read the table twice */
   void* progress_user;
+  engram_overlay* const* overlays; /* to merge into the table; the list ends with NULL */
 } engram_convert_options;
 
 /* What requantizing did to the table, against the source's dequantized values. */
@@ -60,6 +61,7 @@ typedef struct engram_convert_report {
   double max_error;      /* the largest absolute difference */
   int64_t source_table_bytes;
   int64_t target_table_bytes;
+  double overlay_error; /* L2 norm of the error in the merged rows over that of their change */
 } engram_convert_report;
 
 /* Writes one layer as one safetensors file that needs no other. The target's name appears only

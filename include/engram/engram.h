@@ -8,6 +8,7 @@
 #include "engram/layer.h"
 #include "engram/memory.h"
 #include "engram/ops.h"
+#include "engram/overlay.h"
 #include "engram/state.h"
 #include "engram/stored_rows.h"
 #include "engram/table.h"

@@ -5,5 +5,6 @@
 #include "engram/hasher.hpp"
 #include "engram/layer.hpp"
 #include "engram/ops.hpp"
+#include "engram/overlay.hpp"
 #include "engram/table.hpp"
 #include "engram/tensor.hpp"

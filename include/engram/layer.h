@@ -30,6 +30,7 @@ typedef struct engram_layer_options {
   /* Takes the place of the checkpoint's table, and so of all the options that concern that. It must
    * be on the layer's device, and may serve several layers. */
   engram_table* embedding;
+  engram_overlay* const* overlays; /* as for engram_table_set_overlay */
 } engram_layer_options;
 
 typedef struct engram_layer_info {

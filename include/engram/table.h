@@ -9,6 +9,7 @@
 
 typedef struct engram_table engram_table;
 typedef struct engram_pending_lookup engram_pending_lookup;
+typedef struct engram_overlay engram_overlay;
 
 typedef struct engram_table_options {
   size_t struct_size;
@@ -23,6 +24,7 @@ typedef struct engram_table_options {
   const char* shared_table; /* a name under which processes share one host copy */
   engram_progress progress; /* in bytes */
   void* progress_user;
+  engram_overlay* const* overlays; /* as for engram_table_set_overlay */
 } engram_table_options;
 
 typedef struct engram_table_info {
@@ -79,8 +81,8 @@ ENGRAM_API engram_status engram_table_lookup_stored(engram_table* table,
                                                     const engram_tensor* out, engram_stream stream);
 
 /* Gives what a lookup in the whole table would, from stored rows of any range of it. row_ids are
- * those that the rows were looked up by, or NULL. out: stored's shape with (width) as its last
- * axis. */
+ * those that the rows were looked up by; NULL will do for a table without an overlay. out: stored's
+ * shape with (width) as its last axis. */
 ENGRAM_API engram_status engram_table_dequantize(engram_table* table, const engram_tensor* stored,
                                                  const engram_tensor* row_ids,
                                                  const engram_tensor* out, engram_stream stream);

@@ -4,8 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "engram/table.h"
-#include "engram/tensor.hpp"
+#include "engram/overlay.hpp"
 
 namespace engram {
 inline namespace api {
@@ -40,6 +39,10 @@ class Table {
 
   void set_num_threads(int32_t threads) const {
     api::check(engram_table_set_num_threads(get(), threads));
+  }
+
+  void set_overlay(std::span<const Overlay> overlays, engram_stream stream = nullptr) const {
+    api::check(engram_table_set_overlay(get(), Overlay::list(overlays).data(), stream));
   }
 
   void lookup(const Tensor& row_ids, const Tensor& out, engram_stream stream = nullptr) const {

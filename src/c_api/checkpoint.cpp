@@ -63,6 +63,7 @@ engram_status engram_checkpoint_convert(const engram_source* source, const char*
     const auto in = options == nullptr ? engram_convert_options{} : read_struct("options", options);
     engram::ConvertOptions how{
         fastest_decoder, {}, in.overwrite != 0, {in.progress, in.progress_user}};
+    if (in.overlays != nullptr) engram::bad_value("overlays: they cannot be merged");
     if (in.table_type != nullptr) how.table_type = in.table_type;
     if (report != nullptr) engram::write_struct("report", report, {});  // fails before the work
     const engram::ConvertReport done =

@@ -58,6 +58,6 @@ engram_status engram_layer_from_arrays(const engram_layer_arrays* arrays,
       engram::bad_value("embedding: a layer from arrays has its table among them");
     how.table_owner = owner;
     const engram::LayerDescription what = engram::describe_arrays(to_arrays(in));
-    result = new engram_layer{std::make_shared<engram::Layer>(what, how)};
+    result = engram::new_layer(what, how, options);
   });
 }

@@ -24,7 +24,11 @@ LayerOptions to_layer_options(const engram_layer_options* given) {
                    }};
   options.threads = in.threads;
   options.table = to_table_options(in, in.table);
+  options.overlays = to_overlays(in.overlays);
   if (in.embedding != nullptr) {
+    if (!options.overlays.empty()) {
+      bad_value("overlay: a table that is loaded already may serve other layers; set it there");
+    }
     options.given_table = in.embedding->table;
     const TableOptions& unused = options.table;
     if (unused.placement != "auto" || unused.shard_count != 1 || unused.cache_bytes != 0 ||
@@ -36,6 +40,13 @@ LayerOptions to_layer_options(const engram_layer_options* given) {
   }
   options.backend = to_backend(in.device);
   return options;
+}
+
+engram_layer* new_layer(const LayerDescription& description, const LayerOptions& how,
+                        const engram_layer_options* given) {
+  const auto layer = std::make_shared<Layer>(description, how);
+  if (given != nullptr) record_table(read_struct("options", given).overlays, *layer->table());
+  return new engram_layer{layer};
 }
 
 BatchWithState to_batch(const engram_batch* given) {

@@ -23,7 +23,18 @@ struct engram_state {
   std::shared_ptr<engram::State> state;
 };
 
+/// Its rows never change, but it comes to record the tables that it is set on.
+struct engram_overlay {
+  std::shared_ptr<const engram::Overlay> overlay;  // under brief_lock
+};
+
 namespace engram {
+
+/// From a list that ends with NULL, or from NULL.
+std::vector<Overlay> to_overlays(engram_overlay* const* list);
+
+/// After the overlays were set on this table.
+void record_table(engram_overlay* const* list, const Table& table);
 
 inline Layer& layer_of(const engram_layer* handle) { return *required("layer", handle).layer; }
 
@@ -43,6 +54,10 @@ TableOptions to_table_options(const Options& in, const char* placement) {
 
 /// NULL gives the defaults.
 LayerOptions to_layer_options(const engram_layer_options* given);
+
+/// `how` was made from `given`.
+engram_layer* new_layer(const LayerDescription& description, const LayerOptions& how,
+                        const engram_layer_options* given);
 
 struct BatchWithState {
   BatchArgs args;

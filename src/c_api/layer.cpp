@@ -30,7 +30,7 @@ engram_status engram_layer_load(const engram_source* source, const engram_layer_
     if (how.given_table) given = {how.given_table->format(), how.given_table->held().total};
     const engram::LayerDescription what =
         engram::read_checkpoint(engram::to_source(source), how.given_table ? &given : nullptr);
-    result = new engram_layer{std::make_shared<engram::Layer>(what, how)};
+    result = engram::new_layer(what, how, options);
   });
 }
 

@@ -28,7 +28,10 @@ engram_status engram_table_load(const engram_source* source, const engram_table_
         std::make_shared<engram::Context>(engram::to_backend(in.device), in.threads);
     const engram::TableDescription what = engram::read_table(engram::to_source(source));
     const engram::DType dtype = in.dtype == 0 ? what.dtype : static_cast<engram::DType>(in.dtype);
-    result = new engram_table{std::make_shared<engram::Table>(context, what.matrix, dtype, how)};
+    const auto loaded = std::make_shared<engram::Table>(context, what, dtype, how,
+                                                        engram::to_overlays(in.overlays));
+    engram::record_table(in.overlays, *loaded);
+    result = new engram_table{loaded};
   });
 }
 

@@ -58,7 +58,9 @@ struct LayerReader {
   LayerDescription describe(const StoredMatrix* given) const {
     LayerDescription d{.layer = layer, .hash = family.hash(container, layer)};
     if (given != nullptr) expect_no_spare_rows(*given, table_shape());
-    d.table = given != nullptr ? *given : table().matrix;
+    TableDescription rows = given != nullptr ? TableDescription{.matrix = *given} : table();
+    d.table = std::move(rows.matrix);
+    d.own_overlay = std::move(rows.own_overlay);
     family.mixer(container, d);
     expect_valid(d);
     return d;
@@ -87,6 +89,15 @@ TableDescription named_table(const Container& container, const std::string& name
       gather != nullptr ? read_onnx_table(container, *gather) : read_named_matrix(container, name);
   table.dtype = dtype_of(table.matrix, stated_dtype(container));
   return table;
+}
+
+/// A table alone needs no hash, so one that is missing or refused is merely not known.
+HashDescription readable_hash(const Container& container, int32_t layer) {
+  try {
+    return LayerReader(container, layer, kHashPart).family.hash(container, layer);
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 /// Backends hold an FP8 projection as it is, and any other in the layer's type.
@@ -142,7 +153,9 @@ TableDescription read_table(const CheckpointSource& source) {
   }
   const Container container = open_container(source.path);
   if (source.tensor) return named_table(container, *source.tensor);
-  return LayerReader(container, source.layer, kTablePart).table();
+  TableDescription table = LayerReader(container, source.layer, kTablePart).table();
+  table.hash = readable_hash(container, table.layer);
+  return table;
 }
 
 HashDescription read_hash(const CheckpointSource& source) {

@@ -17,14 +17,6 @@ struct CheckpointSource {
   std::optional<bool> zero_centered_norms;  // for a file that does not tell
 };
 
-/// A table without the rest of its layer.
-struct TableDescription {
-  std::string family;         // "matrix" with CheckpointSource::tensor
-  int32_t layer = 0;          // -1 with CheckpointSource::tensor
-  DType dtype = DType::kF32;  // the default type of looked-up rows
-  StoredMatrix matrix;
-};
-
 // None of the three reads a table's rows. The result is valid, and keeps only the table's files
 // open. Only read_table takes `source.tensor`.
 

@@ -110,8 +110,15 @@ Call::Call(std::shared_ptr<Layer> layer, const BatchArgs& args, std::shared_ptr<
       scratch_.check.stage(call.batch, args, layer_->hasher()->constants().params(), lease_);
   if (state_) lease_.expect_outside("state", state_->buffer());
   lease_.expect_outside("rows", args.rows);
-  if (args.rows)
+  if (args.rows) {
     dense_rows_ = lease_.staging().input("rows", args.rows, lease_.queue(), prefetched).data;
+  } else {
+    const Table& table = *layer_->table();
+    const bool takes_codes = lease_.is_captured() &&
+                             layer_->mixer()->kernels().takes_codes(table.format(), batch().tokens);
+    overlay_ = table.overlay().use(
+        lease_, takes_codes ? "with projection='fp8' it multiplies the table's codes" : nullptr);
+  }
   keep_with_graph();
 }
 
@@ -132,14 +139,17 @@ RowSource Call::find_rows(Queue queue) {
   if (dense_rows_) return {.kind = Kind::kDense, .dense = dense_rows_};
   const Table& table = *layer_->table();
   const IntArray ids{scratch_.row_ids, sizeof(int64_t)};
+  if (scratch_.gather && !hashed_) hash(queue);
+  RowSource source{hashed_ ? Kind::kById : Kind::kHashed, nullptr, table.held()};
   if (scratch_.gather) {
-    if (!hashed_) hash(queue);
-    return scratch_.gather->run(ids, layer_->context().faults(), queue);
+    source = scratch_.gather->run(ids, layer_->context().faults(), queue);
+  } else {
+    source.view =
+        table.placement().in_place(batch().tokens * layer_->hasher()->description().heads());
+    if (hashed_) source.ids = ids;
   }
-  const RowView* view =
-      table.placement().in_place(batch().tokens * layer_->hasher()->description().heads());
-  if (hashed_) return {Kind::kById, view, table.held(), ids};
-  return {Kind::kHashed, view, table.held()};
+  source.overlay = overlay_.view;
+  return source;
 }
 
 Activations Call::stage(const ActivationArgs& args) {

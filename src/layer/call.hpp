@@ -59,6 +59,7 @@ class Call {
   Shape ids_shape_;
   CallScratch scratch_;
   Address dense_rows_;  // the caller's
+  OverlaySlot::Use overlay_;
   bool hashed_ = false;
   Lease lease_;  // last: a dropped prefetch uses the above until this ends
 };

@@ -27,8 +27,8 @@ Layer::Layer(const LayerDescription& description, const LayerOptions& options)
   mixer_ = std::make_shared<Mixer>(hasher_, description.mixer, how);
   if (table_) return;
   // The dense weights came first, so that the table's placement sees the memory that is left.
-  table_ = std::make_shared<Table>(context, description.table, how.dtype, options.table,
-                                   options.table_owner);
+  table_ = std::make_shared<Table>(context, table_of(description), how.dtype, options.table,
+                                   options.overlays, options.table_owner);
 }
 
 StateView Layer::view_of(const State* state) const {

@@ -11,6 +11,7 @@ struct LayerOptions {
   MixerOptions mixer;  // a dtype of kNone is the checkpoint's
   int threads = 0;     // 0 follows default_threads()
   TableOptions table;
+  std::vector<Overlay> overlays;
   Buffer table_owner;                  // keeps a borrowed table alive, if the caller gave one
   std::shared_ptr<Table> given_table;  // in place of the description's, and of `table`
 };

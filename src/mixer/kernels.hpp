@@ -67,6 +67,9 @@ class MixerKernels {
   /// for a prefetched call does for any smaller one.
   virtual void plan(const MixerCall& call, Scratch& scratch) const = 0;
 
+  /// Whether such a call, if its rows have no overlay, multiplies their codes as they are stored.
+  virtual bool takes_codes(const RowFormat& /*format*/, int64_t /*tokens*/) const { return false; }
+
   virtual void forward(const MixerCall& call, const RowSource& source,
                        const Activations& activations, Queue queue) const = 0;
 

@@ -1,2 +1,2 @@
 find_library(URING_LIBRARY uring REQUIRED)
-engram_part(table USES formats device LINKS ${URING_LIBRARY})
+engram_part(table USES description device LINKS ${URING_LIBRARY})

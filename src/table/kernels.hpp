@@ -4,6 +4,7 @@
 #include "device/memory.hpp"
 #include "formats/rows.hpp"
 #include "table/held_rows.hpp"
+#include "table/overlay_index.hpp"
 
 namespace engram {
 
@@ -21,8 +22,9 @@ struct RowSource {
   const RowView* view = nullptr;
   HeldRows held;
   IntArray ids;
-  Address failed;  // optional, with kGathered: a byte for each row, set if its read failed
-  Address dense;   // [count, width] in the layer's dtype
+  Address failed;       // optional, with kGathered: a byte for each row, set if its read failed
+  Address dense;        // [count, width] in the layer's dtype
+  OverlayView overlay;  // applies to the rows that are held, unless they stay as stored
 
   /// For kById and kGathered in host memory: the row's number in the view, or -1 for zeros.
   int64_t find(int64_t i) const {

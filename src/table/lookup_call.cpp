@@ -55,6 +55,7 @@ LookupCall::LookupCall(std::shared_ptr<Table> table, const Tensor& row_ids, cons
   lookup_.source.ids = staging.input("row_ids", dense_ids, lease_.queue(), prefetches).ints();
   lookup_.out = staging.output("out", out).data;
   lookup_.faults = lease_.faults();
+  overlay_ = table_->overlay().use(lease_);
   lease_.keep(table_);
 }
 
@@ -68,6 +69,7 @@ void LookupCall::plan_largest(const Table& table, int64_t count, Scratch& scratc
 void LookupCall::fetch(Queue queue) {
   Context& context = table_->context();
   if (gather_) lookup_.source = gather_->run(lookup_.source.ids, context.faults(), queue);
+  lookup_.source.overlay = overlay_.view;
   context.backend().table_kernels().lookup(lookup_, queue);
 }
 

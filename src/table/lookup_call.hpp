@@ -36,6 +36,7 @@ class LookupCall {
   std::shared_ptr<Table> table_;
   Lookup lookup_;
   std::optional<Gather> gather_;
+  OverlaySlot::Use overlay_;
   Lease lease_;  // last: a dropped prefetch uses the above until this ends
 };
 

@@ -63,13 +63,20 @@ DType checked_activation(DType dtype) {
   return dtype;
 }
 
-Table::Table(std::shared_ptr<Context> context, StoredMatrix stored, DType dtype,
-             TableOptions options, Buffer owner)
+Table::Table(std::shared_ptr<Context> context, TableDescription description, DType dtype,
+             TableOptions options, std::span<const Overlay> overlays, Buffer owner)
     : context_(std::move(context)),
       borrowed_owner_(std::move(owner)),
-      borrowed_(borrowed_arrays(stored)),
-      format_name_(name_of(stored.format)),
+      borrowed_(borrowed_arrays(description.matrix)),
+      overlay_(std::make_shared<OverlaySlot>(context_->backend(), description.identity(),
+                                             description.own_overlay)),
+      format_name_(name_of(description.matrix.format)),
       dtype_(checked_activation(dtype)) {
+  // First, so that a wrong overlay is refused before the long load.
+  if (!overlays.empty() || !description.own_overlay.parts.empty()) {
+    overlay_->set(overlays, context_->queue(nullptr));
+  }
+  StoredMatrix& stored = description.matrix;
   options.threads = context_->queue(nullptr).threads;
   if (stored.constants) {
     constants_ = upload_constants(stored.format, *context_);
@@ -83,6 +90,7 @@ Table::Table(std::shared_ptr<Context> context, const Table& other, DType dtype)
       borrowed_owner_(other.borrowed_owner_),
       borrowed_(other.borrowed_),
       constants_(other.constants_),
+      overlay_(other.overlay_),
       placement_(other.placement_),
       format_name_(other.format_name_),
       dtype_(dtype) {
@@ -167,6 +175,11 @@ void Table::dequantize(const Tensor& stored, const Tensor& row_ids, const Tensor
   if (count == 0) return;
 
   Lease lease(*context_, context_->queue(stream), [](Scratch&) {});
+  const OverlaySlot::Use overlay =
+      overlay_->use(lease, row_ids ? nullptr : "it dequantizes rows without their ids");
+  if (overlay.view.index && !row_ids) {
+    bad_value("row_ids: none were given, but the table has an overlay, which needs them");
+  }
   Staging& staging = lease.staging();
   Backend& backend = context_->backend();
   const HeldRows all{0, held().total, held().total};  // the rows may come from any range
@@ -178,7 +191,11 @@ void Table::dequantize(const Tensor& stored, const Tensor& row_ids, const Tensor
   const Address to = staging.output("out", out).data;
   lease.keep(shared_from_this());
   backend.table_kernels().lookup(
-      {{RowSource::Kind::kGathered, &view, all, ids}, count, dtype_, to, lease.faults()},
+      {{RowSource::Kind::kGathered, &view, all, ids, {}, {}, overlay.view},
+       count,
+       dtype_,
+       to,
+       lease.faults()},
       lease.queue());
   lease.finish();
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "device/lease.hpp"
+#include "description/layer.hpp"
+#include "table/overlay_slot.hpp"
 #include "table/placement.hpp"
 
 namespace engram {
@@ -13,8 +14,8 @@ DType checked_activation(DType dtype);
 class Table : public std::enable_shared_from_this<Table> {
  public:
   /// `owner` keeps a borrowed matrix alive, if the caller gave one.
-  Table(std::shared_ptr<Context> context, StoredMatrix stored, DType dtype, TableOptions options,
-        Buffer owner = nullptr);
+  Table(std::shared_ptr<Context> context, TableDescription description, DType dtype,
+        TableOptions options, std::span<const Overlay> overlays, Buffer owner = nullptr);
 
   /// The same rows for a layer, which has a context and a dtype of its own.
   Table(std::shared_ptr<Context> context, const Table& other, DType dtype);
@@ -30,6 +31,7 @@ class Table : public std::enable_shared_from_this<Table> {
   const HeldRows& held() const { return placement_->held(); }
   DType dtype() const { return dtype_; }
   const Reservation& reservation() const { return reservation_; }
+  OverlaySlot& overlay() const { return *overlay_; }
 
   /// Throws if an output lies in a table that was borrowed from the caller.
   void expect_outside(std::string_view name, const Tensor& out) const;
@@ -46,7 +48,7 @@ class Table : public std::enable_shared_from_this<Table> {
   /// advise() for contiguous ids on the GPU, as the last step of a call.
   void advise_in_stream(IntArray ids, int64_t count, Lease& lease);
 
-  /// `row_ids` is optional, unless the format needs them.
+  /// `row_ids` is optional, unless the format needs them or there is an overlay.
   void dequantize(const Tensor& stored, const Tensor& row_ids, const Tensor& out,
                   engram_stream stream);
 
@@ -56,6 +58,7 @@ class Table : public std::enable_shared_from_this<Table> {
   Buffer borrowed_owner_;
   std::vector<Tensor> borrowed_;  // the caller's arrays, if the rows are read there
   Buffer constants_;              // the format's, on the device
+  std::shared_ptr<OverlaySlot> overlay_;
   std::shared_ptr<Placement> placement_;
   std::string format_name_;
   DType dtype_;

@@ -30,6 +30,27 @@ TEST(Table, WithAHasherItGivesTheRowsThatTheLayerFetches) {
   EXPECT_TRUE(agree(prompt, found, prompt.run_whole(layer)));
 }
 
+TEST(Table, AnOverlayChangesItsRowsWhileOtherThreadsLookThemUp) {
+  const auto table = engram::Table::load(small_checkpoint(), {.dtype = ENGRAM_FLOAT32});
+  const int64_t width = table.info().width;
+  const std::vector<int64_t> ids{5, 900};
+  const auto filled_with = [&](float value) {
+    const std::vector<float> values(2 * width, value);
+    return std::array{engram::Overlay::create(ids, engram::Tensor(values, {2, width}), "replace")};
+  };
+  table.set_overlay(filled_with(0));
+  constexpr int kChanges = 200;
+  std::jthread reader([&] {
+    std::vector<float> rows(2 * width);
+    for (float last = 0; last < kChanges; last = rows[0]) {
+      table.lookup(ids, engram::Tensor(rows, {2, width}));
+      ASSERT_GE(rows[0], last);
+      ASSERT_EQ(rows, std::vector(rows.size(), rows[0]));
+    }
+  });
+  for (int value = 1; value <= kChanges; ++value) table.set_overlay(filled_with(value));
+}
+
 TEST(Table, AdviceFromBothTheLayerAndTheTableSparesACallItsReads) {
   const engram::Layer layer = small_layer("disk");
   const int64_t heads = layer.info().heads;

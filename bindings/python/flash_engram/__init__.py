@@ -8,6 +8,7 @@ from ._errors import CheckpointError, DeviceError
 from ._from_arrays import Quantized
 from ._hasher import Hasher
 from ._layer import Layer, Pending
+from ._overlay import Overlay
 from ._packed import Packed
 from ._state import State
 from ._table import PendingLookup, Table
@@ -21,6 +22,7 @@ __all__ = [
     "DeviceError",
     "Hasher",
     "Layer",
+    "Overlay",
     "Packed",
     "Pending",
     "PendingLookup",

@@ -11,6 +11,7 @@ from ._hasher import Hasher
 from ._hub import locate
 from ._loaded import Loaded
 from ._options import load_options
+from ._overlay import Overlays, as_overlays
 from ._progress import Progress, reporter
 from ._state import State
 from ._table import Table
@@ -94,6 +95,7 @@ class Layer(Loaded):
         shard: tuple[int, int] | None = None,
         cache_bytes: int | None = None,
         shared_table: str | None = None,
+        overlay: Overlays = None,
         token_map: Array | None = None,
         zero_centered_norms: bool | None = None,
         progress: Progress = None,
@@ -113,6 +115,7 @@ class Layer(Loaded):
             shard: (rank, count), to hold one part of the table's rows.
             cache_bytes: Bounds the cache of a table on disk; 0 turns it off.
             shared_table: A name under which processes share one host copy of the table.
+            overlay: An `Overlay`, the path of one, or a list of those.
             token_map: (vocabulary) int32 compressed ids, in place of those from tokenizer.json.
             zero_centered_norms: For a file that does not tell, whether its norms' factors are
                 1 + w rather than w.
@@ -120,6 +123,7 @@ class Layer(Loaded):
                 standard error. By default a terminal gets one.
         """
         given, placement = (table, "auto") if isinstance(table, Table) else (None, table)
+        overlays = as_overlays(overlay)
         options = load_options(
             device,
             dtype,
@@ -129,6 +133,7 @@ class Layer(Loaded):
             shard=shard,
             cache_bytes=cache_bytes,
             shared_table=shared_table,
+            overlays=overlays,
         )
         source = locate(
             "path",
@@ -139,10 +144,8 @@ class Layer(Loaded):
             zero_centered_norms=zero_centered_norms,
         )
         with reporter(progress, "Loading the table") as report:
-            return cls(
-                _native.load(source, options, None if given is None else given._native, report),
-                given,
-            )
+            native = _native.load(source, options, None if given is None else given._native, report)
+        return cls(native, Table(native.table(), overlays) if given is None else given)
 
     @classmethod
     def from_arrays(

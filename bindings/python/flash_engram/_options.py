@@ -4,6 +4,7 @@ from typing import Any
 
 from . import _native
 from ._arguments import device_name, dtype_name, integer, pair, text
+from ._overlay import Overlay, natives
 
 _NO_CACHE = -1
 
@@ -19,6 +20,7 @@ def load_options(
     shard: tuple[int, int] | None = None,
     cache_bytes: int | None = None,
     shared_table: str | None = None,
+    overlays: tuple[Overlay, ...] = (),
 ) -> _native.LoadOptions:
     """The arguments of `Layer.load` as the C interface has them, where 0 is each one's default."""
     rank, count = (0, 0) if shard is None else _shard(shard)
@@ -32,6 +34,7 @@ def load_options(
         count,
         0 if cache_bytes is None else _cache_bytes(cache_bytes),
         "" if shared_table is None else text("shared_table", shared_table),
+        natives(overlays),
     )
 
 

@@ -8,6 +8,7 @@ from ._arrays import Array, current_stream, describe, empty, empty_rows
 from ._hub import locate
 from ._loaded import Loaded
 from ._options import load_options
+from ._overlay import Overlay, Overlays, as_overlays, natives
 from ._progress import Progress, reporter
 
 
@@ -45,12 +46,15 @@ class Table(Loaded):
     first_row: int
     """With `held_rows`, the range of rows that it holds."""
     held_rows: int
+    overlays: tuple[Overlay, ...]
+    """Those that are set."""
 
-    def __init__(self, native: _native.Table) -> None:
+    def __init__(self, native: _native.Table, overlays: tuple[Overlay, ...] = ()) -> None:
         if not isinstance(native, _native.Table):
             raise TypeError("a Table is made by Table.load")
         self._native = native
         self._describe(native.info())
+        self.overlays = overlays
 
     @classmethod
     def load(
@@ -67,9 +71,10 @@ class Table(Loaded):
         row_range: tuple[int, int] | None = None,
         cache_bytes: int | None = None,
         shared_table: str | None = None,
+        overlay: Overlays = None,
         progress: Progress = None,
     ) -> "Table":
-        """Opens one matrix of a checkpoint, and reads no other tensor.
+        """Opens one matrix of a checkpoint, which needs no other tensor.
 
         Args:
             tensor: Its name. By default the Engram table of `layer`, or a converted file's.
@@ -77,6 +82,7 @@ class Table(Loaded):
             placement: What `table` is to `Layer.load`, whose other arguments these are too.
             row_range: (first, end), to hold only those rows.
         """
+        overlays = as_overlays(overlay)
         options = load_options(
             device,
             dtype,
@@ -86,13 +92,24 @@ class Table(Loaded):
             shard=shard,
             cache_bytes=cache_bytes,
             shared_table=shared_table,
+            overlays=overlays,
         )
         if row_range is not None:
             first, end = pair("row_range", row_range, "(first, end)")
             row_range = integer("row_range", first), integer("row_range", end)
         source = locate("path", path, part="table", layer=layer, tensor=tensor)
         with reporter(progress, "Loading the table") as report:
-            return cls(_native.load_table(source, options, row_range, report))
+            return cls(_native.load_table(source, options, row_range, report), overlays)
+
+    def set_overlay(self, overlay: Overlays, *, stream: int | None = None) -> None:
+        """Takes the place of the overlays that it has; None leaves none.
+
+        On CUDA it happens in the stream's order and waits for that, and captured graphs see it.
+        """
+        overlays = as_overlays(overlay)
+        stream = current_stream(self._cuda_index, stream)
+        _native.set_overlay(self._native, natives(overlays), stream)
+        self.overlays = overlays
 
     @property
     def nbytes(self) -> int:

@@ -57,7 +57,7 @@ class DistributedLayer(Layer):
     __module__ = "flash_engram.distributed"
 
     def __init__(self, shard: Layer, exchange: RowExchange) -> None:
-        super().__init__(shard._native)
+        super().__init__(shard._native, shard.embedding)
         self._exchange = exchange
 
     gates = _collective(Layer.gates)

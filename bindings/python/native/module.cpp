@@ -44,6 +44,7 @@ NB_MODULE(_native, module) {
   bind_options(module);
   bind_hasher(module);
   bind_table(module);
+  bind_overlay(module);
   bind_layer(module);
   bind_checkpoint(module);
   bind_from_arrays(module);

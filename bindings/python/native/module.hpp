@@ -12,6 +12,7 @@ void bind_options(nb::module_& module);
 void bind_hasher(nb::module_& module);
 void bind_layer(nb::module_& module);
 void bind_ops(nb::module_& module);
+void bind_overlay(nb::module_& module);
 void bind_state(nb::module_& module);
 void bind_webgpu(nb::module_& module);
 void bind_table(nb::module_& module);

@@ -31,7 +31,8 @@ engram_layer_options LoadOptions::for_layer(Progress& progress) const {
           .cache_bytes = cache_bytes,
           .shared_table = shared_table.c_str(),
           .progress = &Progress::report,
-          .progress_user = &progress};
+          .progress_user = &progress,
+          .overlays = overlays.get()};
 }
 
 engram_table_options LoadOptions::for_table(Progress& progress) const {
@@ -45,13 +46,15 @@ engram_table_options LoadOptions::for_table(Progress& progress) const {
           .cache_bytes = cache_bytes,
           .shared_table = shared_table.c_str(),
           .progress = &Progress::report,
-          .progress_user = &progress};
+          .progress_user = &progress,
+          .overlays = overlays.get()};
 }
 
 void bind_options(nb::module_& module) {
   using std::string;
   nb::class_<LoadOptions>(module, "LoadOptions")
-      .def(nb::init<string, string, string, int32_t, int32_t, int32_t, int32_t, int64_t, string>());
+      .def(nb::init<string, string, string, int32_t, int32_t, int32_t, int32_t, int64_t, string,
+                    nb::handle>());
 }
 
 }  // namespace engram::python

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "engram/layer.h"
-#include "errors.hpp"
+#include "overlay.hpp"
 
 namespace engram::python {
 
@@ -42,6 +42,7 @@ struct LoadOptions {
   int32_t shard_count;
   int64_t cache_bytes;
   std::string shared_table;
+  OverlayList overlays;
 
   engram_layer_options for_layer(Progress& progress) const;
   engram_table_options for_table(Progress& progress) const;

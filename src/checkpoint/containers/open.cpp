@@ -14,6 +14,7 @@
 #include "checkpoint/containers/onnx.hpp"
 #include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/converted.hpp"
+#include "checkpoint/overlay_file.hpp"
 
 namespace engram {
 namespace {
@@ -102,7 +103,7 @@ class Opener {
     Names weights;
     Names converted;
     for (const std::string& name : folder_.ending(".safetensors")) {
-      (is_converted(name) ? converted : weights).push_back(name);
+      if (!has_mark(name, kOverlayKey)) (is_converted(name) ? converted : weights).push_back(name);
     }
     if (!weights.empty()) return open_unindexed(weights);
     if (const Names names = gguf_models(); !names.empty()) return open_gguf(only_one(names));
@@ -129,17 +130,23 @@ class Opener {
 
   // Safetensors
 
-  /// False for a file that cannot be read: whoever needs that one names the cause. An awaited file
-  /// is too large to fetch for the question, and other weights are of little use without a config.
-  bool is_converted(const std::string& name) const {
-    if (folder_.awaits(name)) return !folder_.has(config_) && !is_numbered_part(name);
+  /// False for a file that is awaited or cannot be read: whoever needs that one names the cause.
+  bool has_mark(const std::string& name, const char* key) const {
+    if (folder_.awaits(name)) return false;
     try {
       Container probe;
       read_safetensors(folder_.open(name), probe);
-      return probe.metadata[kConvertedKey].is_text();
+      return probe.metadata[key].is_text();
     } catch (const Error&) {
       return false;
     }
+  }
+
+  /// An awaited file is too large to fetch for the question, and other weights are of little use
+  /// without a config.
+  bool is_converted(const std::string& name) const {
+    if (folder_.awaits(name)) return !folder_.has(config_) && !is_numbered_part(name);
+    return has_mark(name, kConvertedKey);
   }
 
   void open_safetensors(const Names& names) {
@@ -151,6 +158,10 @@ class Opener {
       } else {
         read_safetensors(folder_.open(name), container_);
       }
+    }
+    if (container_.metadata[kOverlayKey]) {
+      bad_checkpoint("{}: this is an overlay, which changes rows of a table, and no checkpoint",
+                     container_.path);
     }
     container_.kind = "safetensors";
     // A converted layer describes itself, whatever lies beside it.

@@ -8,6 +8,7 @@
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
+#include "checkpoint/overlay_file.hpp"
 #include "checkpoint/small_weights.hpp"
 
 namespace engram {
@@ -140,10 +141,11 @@ TableShape table_shape(const Container& container, int32_t layer) {
 
 TableDescription table(const Container& container, int32_t layer, const TableShape& shape) {
   const std::string stem = prefix(container, layer);
+  Overlay own = read_own_overlay(container, stem + kTable, shape.width);
   StoredMatrix matrix = read_table_matrix(container, stem + kTable, shape.least_rows, shape.width);
   expect_known_embedding(container, stem);
   return {kQwenFamily, layer, dtype_of(matrix, likely_dtype(container, stem + kConv)),
-          std::move(matrix)};
+          std::move(matrix), std::move(own)};
 }
 
 void mixer(const Container& container, LayerDescription& d) {

@@ -242,6 +242,7 @@ void add_small_tensors(const LayerDescription& d, SafetensorsWriter& writer) {
 ConvertReport convert_checkpoint(const CheckpointSource& source, const std::string& target,
                                  const ConvertOptions& options) {
   const LayerDescription layer = read_checkpoint(source);
+  if (!layer.own_overlay.parts.empty()) bad_checkpoint("{}: it has trained rows", source.path);
   Requantizer table(layer.table, options);
   expect_fit_target(source.path, target);
   OutputFile file(target, options.overwrite);

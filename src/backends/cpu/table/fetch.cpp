@@ -20,22 +20,24 @@ void CpuTable::dequantize(const RowSource& source, int64_t begin, int64_t end, D
   std::array<int64_t, kPlanes> bytes{};
   for (int p = 0; p < kPlanes; ++p) bytes[p] = plane_bytes(format, p);
 
+  const OverlayIndex& overlay = source.overlay.index;
   const auto start = [&](int64_t i) -> RowBytes {
     const RowBytes row = source.row(i);
     if (row.plane[kCodes] == nullptr) return row;
     for (int p = 0; p < kPlanes && bytes[p] > 0; ++p) prefetch_row(row.plane[p], bytes[p]);
+    if (overlay) __builtin_prefetch(overlay.filter_word(row.id));
     return row;
   };
   read_ahead(begin, end, start, [&](int64_t i, const RowBytes& row) {
     void* to = static_cast<uint8_t*>(out) + (i - begin) * out_bytes;
     if (row.plane[kCodes] == nullptr) {
       memset(to, 0, out_bytes);
-    } else if (dtype == DType::kF32) {
-      decode(format, row, static_cast<float*>(to));
-    } else {
-      decode(format, row, buffer);
-      narrow(buffer, format.width, to);
+      return;
     }
+    float* values = dtype == DType::kF32 ? static_cast<float*>(to) : buffer;
+    decode(format, row, values);
+    if (overlay) overlay.apply(row.id, format.width, values);
+    if (dtype != DType::kF32) narrow(buffer, format.width, to);
   });
 }
 

@@ -117,10 +117,11 @@ __global__ void __launch_bounds__(kThreads, kRowBlocksEach)
 
   const int64_t first = int64_t{blockIdx.x - args.check_blocks} * args.block_rows;
   const int count = clamp(args.rows.count - first, 0, args.block_rows);
+  const uint64_t overlay = load_overlay(args.rows);
   find_rows(args, first, count, rows);
   if (args.rows.out == nullptr) return;
   __syncthreads();
-  dequantize_block<Traits, false>(args.rows, args.by_eight, rows, first, count);
+  dequantize_block<Traits, false>(args.rows, args.by_eight, rows, first, count, overlay);
 }
 
 }  // namespace

@@ -51,6 +51,10 @@ class CudaMixer final : public MixerKernels {
 
   void plan(const MixerCall& call, Scratch& scratch) const override { carve(call.batch, scratch); }
 
+  bool takes_codes(const RowFormat& format, int64_t tokens) const override {
+    return format.encoding == Encoding::kFp8 && projection_.takes_fp8(tokens);
+  }
+
   void forward(const MixerCall& call, const RowSource& source, const Activations& activations,
                Queue queue) const override {
     const Device::Scope scope(device_, queue);
@@ -142,7 +146,7 @@ class CudaMixer final : public MixerKernels {
       args.heads = shape_.heads();
       args.rows = row_args(source, tokens * args.heads, dtype, arrays.rows);
       args.check.failed = args.rows.failed;
-      if (args.rows.format.encoding == Encoding::kFp8 && projection_.takes_fp8(tokens)) {
+      if (args.rows.overlay == nullptr && takes_codes(args.rows.format, tokens)) {
         args.rows.dtype = input.dtype = DType::kE4M3;
         input.scale = std::exchange(args.rows.format.scale, 1.0F);
       }

@@ -7,6 +7,7 @@
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/table/kernels.hpp"
 #include "backends/cuda/table/read_rows.cuh"
+#include "table/overlay_index.hpp"
 
 namespace engram::cuda {
 
@@ -88,11 +89,61 @@ __device__ void copy_by_one(const RowArgs& args, const int64_t* rows, int64_t fi
   }
 }
 
+/// The sum is rounded by itself, as on every backend, and not fused with the decoder's product.
+__device__ __forceinline__ float patched(const RowPatch& patch, float base, float value) {
+  return patch.replaces ? value : __fadd_rn(base, value);
+}
+
+/// Writes again the rows that the overlay changes. Thread r brings row r's `patch`.
+template <class Traits>
+__device__ void patch_rows(const RowArgs& args, bool by_eight, const int64_t* rows, int64_t first,
+                           int count, RowPatch patch) {
+  __shared__ uint64_t storage[2 * kMostRows];
+  static_assert(sizeof storage == kMostRows * sizeof(RowPatch));
+  auto* patches = reinterpret_cast<RowPatch*>(storage);
+  if (threadIdx.x < count) patches[threadIdx.x] = patch;
+  __syncthreads();
+  const RowFormat& format = args.format;
+  const unsigned step = by_eight ? 8 : 1;
+#pragma unroll 1
+  for (unsigned i = threadIdx.x * step; i < count * format.width; i += kRowThreads * step) {
+    const unsigned row = i / format.width;
+    const unsigned column = i % format.width;
+    patch = patches[row];
+    if (patch.values == nullptr) continue;
+    const RowBytes bytes = bytes_of_row(args, rows[row]);
+    const int64_t at = first * format.width + i;
+    if (!by_eight) {
+      const float base = formats::decode_element<Traits>(format, bytes, column);
+      write_float(args.dtype, args.out, at, patched(patch, base, patch.values[column]));
+      continue;
+    }
+    const Floats<8> values = Floats<8>::read(patch.values + column);
+    Floats<8> x = read_eight<Traits>(format, bytes, column) * format.scale;
+#pragma unroll
+    for (int j = 0; j < 8; ++j) x[j] = patched(patch, x[j], values[j]);
+    write_piece(args, at / 8, x);
+  }
+}
+
+/// The table's overlay as it is now. A kernel loads it first, beside its ids.
+__device__ __forceinline__ uint64_t load_overlay(const RowArgs& args) {
+  return args.overlay != nullptr && threadIdx.x < kMostRows ? *args.overlay : 0;
+}
+
 /// Writes rows `first` to `first + count` of the call. `rows` has their places in the view, kNoRow
 /// for zeros, and if kMayBeBad, kBadRow for NaN.
+///
+/// An overlay has few of a call's rows. So all are written as the table has them, while the loads
+/// from the overlay's filter are on their way, and only a block that has such a row does more.
 template <class Traits, bool kMayBeBad>
 __device__ __forceinline__ void dequantize_block(const RowArgs& args, bool by_eight,
-                                                 const int64_t* rows, int64_t first, int count) {
+                                                 const int64_t* rows, int64_t first, int count,
+                                                 uint64_t overlay) {
+  const bool probes = overlay != 0 && threadIdx.x < count && rows[threadIdx.x] >= 0;
+  const auto own_id = [&] { return args.id_at(rows[threadIdx.x]); };
+  const uint64_t filter = probes ? *OverlayIndex::unpack(overlay).filter_word(own_id()) : 0;
+
   constexpr int kInFlight = Traits::kInFlight;
   if (kInFlight > 1 && by_eight && count * args.format.width <= 8 * kRowThreads) {
     copy_by_eight<Traits, 1, kMayBeBad>(args, rows, first, count);
@@ -100,6 +151,13 @@ __device__ __forceinline__ void dequantize_block(const RowArgs& args, bool by_ei
     copy_by_eight<Traits, kInFlight, kMayBeBad>(args, rows, first, count);
   } else {
     copy_by_one<Traits>(args, rows, first, count);
+  }
+
+  if (args.overlay == nullptr) return;
+  RowPatch patch;
+  if (filter != 0) patch = OverlayIndex::unpack(overlay).find(own_id(), filter, args.format.width);
+  if (__syncthreads_or(patch.values != nullptr)) {
+    patch_rows<Traits>(args, by_eight, rows, first, count, patch);
   }
 }
 

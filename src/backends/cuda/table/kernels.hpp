@@ -23,8 +23,9 @@ struct RowArgs {
   bool gathered;
   const uint8_t* failed;
   int64_t count;
-  void* out;    // [count, width]
-  DType dtype;  // of out; kE4M3 for an FP8 GEMM, and kU8 for rows as they are stored
+  void* out;                // [count, width]
+  DType dtype;              // of out; kE4M3 for an FP8 GEMM, and kU8 for rows as they are stored
+  const uint64_t* overlay;  // OverlayView::current
 
   /// Where row i of the call, which has this id, is in the view; or kNoRow.
   ENGRAM_HD int64_t place_of(int64_t i, int64_t id) const {

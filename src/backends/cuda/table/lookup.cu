@@ -16,9 +16,10 @@ __global__ void __launch_bounds__(kRowThreads, kRowBlocksEach)
   const int64_t first = int64_t{blockIdx.x} * args.block_rows;
   const int count = clamp(args.count - first, 0, args.block_rows);
   pdl_wait();
+  const uint64_t overlay = load_overlay(args);
   if (threadIdx.x < count) rows[threadIdx.x] = args.find(first + threadIdx.x, true);
   __syncthreads();
-  dequantize_block<Traits, true>(args, args.by_eight, rows, first, count);
+  dequantize_block<Traits, true>(args, args.by_eight, rows, first, count, overlay);
 }
 
 }  // namespace

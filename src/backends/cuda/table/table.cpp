@@ -35,7 +35,8 @@ RowArgs row_args(const RowSource& source, int64_t count, DType dtype, void* out)
                .failed = source.failed.as<const uint8_t>(),
                .count = count,
                .out = out,
-               .dtype = dtype};
+               .dtype = dtype,
+               .overlay = source.overlay.current.as<const uint64_t>()};
   for (int p = 0; p < kPlanes; ++p) {
     args.planes[p] = view.rows > 0 ? view.blocks[0][p].as<const uint8_t>() : nullptr;
     args.strides[p] = view.strides[p];

@@ -56,11 +56,15 @@ Dispatch copy_kernel(Commands& commands, const Lookup& lookup) {
 
 Dispatch dequantize_kernel(Commands& commands, const Lookup& lookup) {
   const RowFormat& format = lookup.source.view->format;
+  const OverlayView& overlay = lookup.source.overlay;
   return commands
       .kernel("table/lookup", {dtype_choice(lookup.dtype),
                                access_choice(lookup.dtype, format.width, {lookup.out}),
                                {"FORMAT", entry_of(format.encoding).shader}})
       .bind("constants", format.constants, format.constant_bytes)
+      .bind("overlay", overlay.index.data, overlay.bytes)
+      .set("overlay_bits", overlay.index.bits)
+      .set("overlay_values", overlay.index.values_offset() / 4)
       .set("code_bits", format.bits)
       .set("group_size", format.group)
       .set("scale_type", static_cast<int64_t>(format.scale_type))

@@ -3,6 +3,7 @@
 #include lib/each_thread
 #include table/table_window
 #include table/planes
+#include table/overlay
 #option FORMAT formats/*
 #include formats/${FORMAT}
 #bind rows ${ACCESS}
@@ -21,6 +22,7 @@ fn work(item: u32) {
     if params.tensor_scale != 0x3F800000u {
       x = exact_product(x, floats_of(vec4u(params.tensor_scale)));
     }
+    x = with_overlay(x, found.row.id, i, params.width);
   }
   rows_store(r * params.width + i, params.width - i, select(encode(x), NAN_LANES, found.what == BAD));
 }
