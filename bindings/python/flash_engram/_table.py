@@ -46,15 +46,19 @@ class Table(Loaded):
     first_row: int
     """With `held_rows`, the range of rows that it holds."""
     held_rows: int
-    overlays: tuple[Overlay, ...]
-    """Those that are set."""
 
     def __init__(self, native: _native.Table, overlays: tuple[Overlay, ...] = ()) -> None:
         if not isinstance(native, _native.Table):
             raise TypeError("a Table is made by Table.load")
         self._native = native
         self._describe(native.info())
-        self.overlays = overlays
+        self._overlays = list(overlays)
+
+    def _view(self, native: _native.Table) -> "Table":
+        """`native` is this table as a layer sees it, so an overlay set on either is on both."""
+        view = Table(native)
+        view._overlays = self._overlays
+        return view
 
     @classmethod
     def load(
@@ -109,7 +113,12 @@ class Table(Loaded):
         overlays = as_overlays(overlay)
         stream = current_stream(self._cuda_index, stream)
         _native.set_overlay(self._native, natives(overlays), stream)
-        self.overlays = overlays
+        self._overlays[:] = overlays
+
+    @property
+    def overlays(self) -> tuple[Overlay, ...]:
+        """Those that are set."""
+        return tuple(self._overlays)
 
     @property
     def nbytes(self) -> int:

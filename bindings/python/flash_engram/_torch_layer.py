@@ -1,5 +1,6 @@
 """The layer as a PyTorch module that `torch.compile` and CUDA graphs can hold."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ from torch.autograd import forward_ad
 from . import _torch_layer_ops as ops
 from ._arguments import StrPath, integer
 from ._batch import Batch
+from ._errors import CheckpointError
 from ._layer import Layer
 from ._origin import Origin, local_path
 from ._table import Table
@@ -19,7 +21,7 @@ from ._torch_tensors import needs_operator, note_write, torch_device
 Integers: TypeAlias = Tensor | list[int]
 
 _BATCH = frozenset(Batch.__annotations__)
-_OF_THE_TABLE = ("shard", "cache_bytes", "shared_table", "overlay")
+_OF_THE_TABLE = ("shard", "cache_bytes", "shared_table")
 
 
 @dataclass(eq=False)
@@ -71,7 +73,7 @@ class EngramLayer(torch.nn.Module):
             raise TypeError(f"layer: {type(layer).__name__} is not a Layer; see EngramLayer.load")
         super().__init__()
         self._origin: Origin | None = None
-        self._options: dict[str, Any] = {}
+        self._open: Callable[..., Layer] | None = None
         self._hold(layer)
 
     @classmethod
@@ -87,11 +89,14 @@ class EngramLayer(torch.nn.Module):
         """Takes what `Layer.load` takes. `.to()` then loads the layer again where it is wanted."""
         part = "dense" if isinstance(table, Table) else "layer"
         local = local_path(path, part=part, layer=layer, token_map=options.get("token_map"))
-        origin = Origin(local, layer)
+        of_table = {
+            k: v for k, v in options.items() if k in (*_OF_THE_TABLE, "threads", "progress")
+        }
+        origin = Origin(local, layer, placement=table, **of_table) if part == "layer" else None
         module = cls(Layer.load(local, layer, device, dtype, table, **options))
-        if part == "layer":
-            origin.note_table()
-        module._origin, module._options = origin, options | {"layer": layer, "table": table}
+        of_mixer = {k: v for k, v in options.items() if k not in (*_OF_THE_TABLE, "overlay")}
+        module._origin = origin
+        module._open = functools.partial(Layer.load, local, layer, **of_mixer)
         return module
 
     def _hold(self, layer: Layer, key: str | None = None) -> None:
@@ -103,33 +108,33 @@ class EngramLayer(torch.nn.Module):
         moved = fn(torch.empty(0, device=self.device, dtype=self.dtype))
         if (moved.device, moved.dtype) == (self.device, self.dtype):
             return self
-        if self._origin is None:
+        if self._open is None or (self._origin is None and moved.device != self.device):
             raise ValueError(
                 f"this layer is {self.dtype} on {self.device}, and cannot become {moved.dtype} on "
-                f"{moved.device}; only a module from EngramLayer.load can move"
+                f"{moved.device}; only a layer and a table from EngramLayer.load can move"
             )
-        if moved.device == self.device:
-            same_rows = dict.fromkeys(_OF_THE_TABLE & self._options.keys())
-            same_rows["table"] = self.layer.embedding
-            again = self._load_again(self.layer.device, moved.dtype, **same_rows)
-            self._hold(Layer(again._native))  # whose `embedding` gives the new dtype
+        if self._origin is not None:
+            self._origin.expect_unchanged()
+        if self._origin is None or moved.device == self.device:
+            self._hold(self._around(self.layer.embedding, moved.dtype))
             return self
-        if self.layer.table == "host" and self._options["table"] in ("auto", "host"):
-            # RAM may not hold the table twice. So once the move is known to be possible, the
-            # module reads from the disk, and goes on doing so if the move is interrupted.
-            on_disk = {"table": "disk", "shared_table": None}
-            self._load_again(moved.device, moved.dtype, **on_disk)
-            self._hold(self._load_again(self.layer.device, self.dtype, **on_disk), self.key)
-        self._hold(self._load_again(moved.device, moved.dtype))
+        for table in self._origin.move(self.layer.embedding, moved.device):
+            if torch_device(table) == moved.device:
+                self._hold(self._around(table, moved.dtype))
+            else:
+                self._hold(self._around(table, self.dtype), self.key)
         return self
 
-    def _load_again(self, device: Any, dtype: torch.dtype, **changes: Any) -> Layer:
-        assert self._origin is not None
-        layer = Layer.load(self._origin.path, device=device, dtype=dtype, **self._options | changes)
-        self._origin.expect_unchanged()
+    def _around(self, table: Table, dtype: torch.dtype) -> Layer:
+        """This layer once more, with that table."""
+        assert self._open is not None
+        layer = self._open(device=table.device, dtype=dtype, table=table)
         if layer.fingerprint != self.layer.fingerprint:
-            raise self._origin.changed("the layer has another hash or other weights")
-        return layer
+            raise CheckpointError(
+                "the checkpoint has changed since it was loaded: the layer has another hash or "
+                "other weights"
+            )
+        return with_own_rows(layer)
 
     def new_state(
         self, slots: int = 1, max_rollback: int = 0, *, null_slot: int | None = None
@@ -185,6 +190,11 @@ class EngramLayer(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return repr(self.layer)
+
+
+def with_own_rows(layer: Layer) -> Layer:
+    """A layer that was given its table, whose `embedding` gives rows in the layer's dtype."""
+    return Layer(layer._native, layer.embedding._view(layer._native.table()))
 
 
 def _is_tracked(given: object) -> bool:

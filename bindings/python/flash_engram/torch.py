@@ -1,6 +1,7 @@
 """Modules for PyTorch, which `torch.compile`, `torch.export` and CUDA graphs can hold."""
 
 from . import _torch_operators  # noqa: F401  (defines them)
+from ._torch_embedding import Embedding
 from ._torch_layer import EngramLayer, EngramState
 
-__all__ = ["EngramLayer", "EngramState"]
+__all__ = ["Embedding", "EngramLayer", "EngramState"]
