@@ -1,5 +1,14 @@
 """Small random Qwen4-Exp models, built and written by transformers itself."""
 
+import json
+
+import numpy as np
+
+from .arrays import to_numpy
+from .checkpoints import QWEN_PREFIX, write_safetensors
+
+PROMPTS = [[0, 0, 0, 0, 11, 12, 5, 14, 15], [21, 22, 23, 24, 25, 26, 27, 28, 5], [0] * 8 + [39]]
+TABLE = QWEN_PREFIX + "ple_embedding.ngram_embedding."
 SMALL_TEXT_MODEL = {
     "vocab_size": 64,
     "hidden_size": 32,
@@ -57,9 +66,9 @@ def randomize(layer):
         weight.data = (spread * torch.randn(weight.shape)).bfloat16().half().to(weight.dtype)
 
 
-def text_model(**changes):
+def text_model(weights_seed=0, **changes):
     torch, transformers = import_both()
-    torch.manual_seed(0)
+    torch.manual_seed(weights_seed)
     config = transformers.Qwen4ExpTextConfig(**SMALL_TEXT_MODEL | changes)
     model = transformers.Qwen4ExpForCausalLM(config).eval()
     for layer in engram_layers(model):
@@ -89,3 +98,54 @@ def vision_model():
     model = transformers.Qwen4ExpForConditionalGeneration(config).eval()
     randomize(*engram_layers(model))
     return model
+
+
+def from_pretrained(*arguments, **options):
+    import flash_engram.transformers
+
+    return flash_engram.transformers.from_pretrained(*arguments, **options)
+
+
+def padded_batch(device):
+    ids = import_both()[0].tensor(PROMPTS, device=device)
+    return {"input_ids": ids, "attention_mask": (ids != 0).long()}
+
+
+def assert_same(found, expected):
+    np.testing.assert_allclose(to_numpy(found), to_numpy(expected), atol=2e-3)
+
+
+def table_weight(model):
+    """Of the last Engram layer of transformers' own model."""
+    return engram_layers(model)[-1].ple_embedding.ngram_embedding.weight
+
+
+def change_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def rewrite_table(folder, tensors):
+    """`tensors` are named from the table's prefix on."""
+    from safetensors.numpy import load_file
+
+    old = load_file(folder / "model.safetensors")
+    kept = {name: tensor.copy() for name, tensor in old.items() if not name.startswith(TABLE)}
+    del old
+    new = {TABLE + name: tensor for name, tensor in tensors.items()}
+    return write_safetensors(folder / "model.safetensors", kept | new)
+
+
+def store_in_fp8(model, folder, declared):
+    """Gives a model, saved with its table in one shard, and its files a new table of FP8 codes."""
+    weight, scale = table_weight(model), np.array([0.125], np.float32)
+    codes = (8 * np.random.default_rng(1).standard_normal(weight.shape)).astype("float8_e4m3fn")
+    rewrite_table(folder, {"shard_0.weight": codes, "weight_scale": scale})
+    weight.data = import_both()[0].from_numpy(codes.astype(np.float32) * scale)
+    if declared:  # so that transformers' own quantizer goes through the model
+        quantization = {
+            "quant_method": "fp8",
+            "modules_to_convert": ["ngram_embedding"],
+            "modules_to_not_convert": ["lm_head", ".*(attn|mlp|hyper_connection|_proj).*"],
+        }
+        change_config(folder, quantization_config=quantization)

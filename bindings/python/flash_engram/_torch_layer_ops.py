@@ -78,7 +78,8 @@ def view(key: str, buffer: Tensor, max_rollback: int, null_slot: int) -> State:
     if held < needed:
         raise ValueError(f"state: its storage was cut to {held} bytes, but it needs {needed}")
     # The State borrows an alias, or it would keep the tensor, and so itself, alive.
-    state = layer.new_state(len(buffer), max_rollback, buffer=buffer.data, null_slot=null_slot)
+    alias = buffer.data.squeeze(-1)  # a cache of transformers has one more axis
+    state = layer.new_state(len(buffer), max_rollback, buffer=alias, null_slot=null_slot)
     owner = weakref.ref(layer)
 
     def forget(_: object) -> None:

@@ -1,4 +1,4 @@
-"""Our layer inside a decoder layer of transformers, with its history in the model's cache.
+"""Our fused layer inside a decoder layer of transformers, with its history in the model's cache.
 
 The cache has two "convolution states" for the layer that ours replaces. It reorders, copies, resets
 and offloads them along their first axis, and crops them along their last. So they hold:
@@ -53,11 +53,12 @@ class DecoderEngram(EngramLayer):
         if slots.dtype != torch.uint8 or len(slots) != sequences:
             raise ValueError(
                 f"cache: it holds {len(slots)} sequences of {slots.dtype}, but this call needs "
-                f"{sequences} that a model from flash_engram.transformers has written"
+                f"{sequences} that a fused model has written"
             )
         if entry.record_past or slots.shape[1] != self._slot_bytes:
             return self._croppable_state(entry, tokens)
-        return EngramState(self.key, slots[..., 0])
+        # The cache's own tensor: a view of it would need a new State in each call.
+        return EngramState(self.key, slots)
 
     def _croppable_state(self, entry: Any, tokens: int) -> EngramState:
         slots, stale = entry.conv_states[_SLOTS], entry.conv_states[_STALE]
@@ -95,9 +96,9 @@ class DecoderEngram(EngramLayer):
         each = None
         if state is not None:
             each = self.new_state(len(offsets) - 1, state.max_rollback)
-            each.buffer[numbers[:, 0]] = state.buffer
+            each.buffer[numbers[:, 0]] = state.buffer.flatten(1)
         mask = None if mask is None else mask.flatten()
         out = self(ids.flatten(), hidden.flatten(0, 1), cu_seqlens=offsets, state=each, mask=mask)
         if state is not None and each is not None:
-            state.buffer.copy_(each.buffer[numbers[:, -1]])
+            state.buffer.copy_(each.buffer[numbers[:, -1]].view_as(state.buffer))
         return out.view_as(hidden)

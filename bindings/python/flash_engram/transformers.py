@@ -1,68 +1,122 @@
-"""A transformers model whose Engram layers are this library's."""
+"""A transformers model whose Engram tables PyTorch never loads."""
 
 import errno
-import functools
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import transformers
+from transformers.integrations.peft import maybe_load_adapters
 
-from ._arguments import StrPath
+from . import _transformers_fuse, _transformers_load, _transformers_model, _transformers_rows
+from ._arguments import StrPath, text
 from ._errors import CheckpointError
-from ._transformers_layer import DecoderEngram
+from ._overlay import as_overlays
 
-__all__ = ["from_pretrained"]
+__all__ = ["from_pretrained", "fuse", "save_overlay", "train_rows"]
 
 _REPOSITORY = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _HUB_OPTIONS = ("cache_dir", "local_files_only", "proxies", "revision", "subfolder", "token")
+_OF_THE_TABLE = ("cache_bytes", "progress", "shared_table", "threads")
+_OF_THE_FUSED_LAYER = ("dtype", "projection")
+_ENGRAM = ("path", "device", "overlay", *_OF_THE_TABLE, *_OF_THE_FUSED_LAYER)
 
 
 def from_pretrained(
     path: StrPath,
     table: str = "auto",
     *,
+    fused: bool = False,
     model_class: Any = None,
     device: Any = None,
     engram: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Any:
-    """The model of a checkpoint, with its Engram layers replaced. PyTorch never loads the table.
+    """The model of a checkpoint, with a `flash_engram.torch.Embedding` for each Engram table.
+
+    All else is transformers' own, so it trains, takes adapters and saves like any other.
 
     Args:
-        path: A folder or a Hugging Face repository id.
+        path: A folder or a Hugging Face repository id, of a model or of an adapter for one.
         table: Where the rows live, as in `Layer.load`.
+        fused: Whether to `fuse` the model, for the fastest inference.
         model_class: A model or Auto class of transformers. By default the checkpoint's own.
         device: Where to put the whole model, in place of a `device_map`.
-        engram: More arguments of `Layer.load`, such as the `path` of a requantized layer. By
-            default a layer runs where its decoder does, in the model's dtype.
+        engram: More arguments of `Layer.load`. `path` takes the table from another file, such as
+            a requantized one. `dtype` and `projection` are the fused layer's, and so ask for it.
         options: All else goes to transformers' own `from_pretrained`.
     """
+    engram = dict(engram or {})
+    table = engram.pop("table", table)
+    for name in engram.keys() - _ENGRAM:
+        raise TypeError(f"engram: {name!r} is unknown; the keys are {', '.join(_ENGRAM)}")
     if not os.path.exists(path) and not (isinstance(path, str) and _REPOSITORY.fullmatch(path)):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
-    hub = {name: options[name] for name in _HUB_OPTIONS if name in options}
-    config = transformers.AutoConfig.from_pretrained(path, **hub)
+    config = _config_of(path, options)
     if not getattr(config.get_text_config(), "ple_layer_ids", None):
         raise CheckpointError(f"{path}: this {config.model_type} model has no Engram layer")
-    loaded = _without_engram(_class_for(config, model_class)).from_pretrained(path, **options)
+    request = _transformers_load.Request(
+        {"placement": text("table", table)} | {k: engram[k] for k in _OF_THE_TABLE if k in engram},
+        as_overlays(engram.get("overlay")),
+        engram.get("path"),
+        engram.get("device"),
+        None if device is None else torch.empty(0, device=device).device,
+        options.get("variant"),
+    )
+    loaded = _transformers_model.load(_class_for(config, model_class), request, path, options)
     model = loaded[0] if options.get("output_loading_info") else loaded
     if device is not None:
         model.to(device)
-    # The weights were just fetched, and lie beside the config.
-    folder = Path(transformers.utils.cached_file(path, transformers.CONFIG_NAME, **hub)).parent
-    for index, decoder in _engram_decoders(model):
-        usual = {"path": folder, "layer": index, "device": _device_of(decoder), "table": table}
-        decoder.engram = DecoderEngram.load(**{**usual, "dtype": model.dtype, **(engram or {})})
-        decoder.register_forward_pre_hook(_add_memory, with_kwargs=True)
+    of_fused = {name: engram[name] for name in _OF_THE_FUSED_LAYER if name in engram}
+    if fused or of_fused:
+        _transformers_fuse.fuse(model, **of_fused)
     return loaded
 
 
-def _add_memory(decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    # The decoder would add what `ple` returns to its input. Our layer has fused that sum.
-    return (decoder.engram.add_memory(args[0], kwargs), *args[1:]), kwargs
+def fuse(model: Any, *, projection: str = "default") -> Any:
+    """Puts our fused kernels in the place of each Engram layer, with its present weights and rows.
+
+    The layer is then frozen: its parameters are gone, and adapters or weights for it, a backward
+    pass through it, and `save_pretrained` are refused. Returns `model`.
+    """
+    _transformers_fuse.fuse(model, projection=projection)
+    return model
+
+
+def train_rows(model: Any, input_ids: Any, attention_mask: Any = None) -> int:
+    """Makes the rows that these tokens read trainable, and returns how many rows now are.
+
+    It freezes nothing. Call it before making an optimizer, after adding any adapter, and with the
+    same tokens on all ranks.
+
+    Args:
+        input_ids: (sequences, tokens), one sequence, or a list of sequences of any lengths.
+        attention_mask: Of the same form. Zero marks padding.
+    """
+    return _transformers_rows.train_rows(model, input_ids, attention_mask)
+
+
+def save_overlay(model: Any, path: StrPath) -> None:
+    """Writes all rows that differ from the stored tables as one `flash_engram.Overlay`.
+
+    Those are the trained rows, and any that the model was loaded with. No other parameter is in it.
+    Under FSDP2, call it on all ranks.
+    """
+    _transformers_rows.overlay_of(model).save(path)
+
+
+def _config_of(path: StrPath, options: Mapping[str, Any]) -> Any:
+    """For an adapter's folder, that of its base model, which transformers then loads."""
+    config = options.get("config")
+    if isinstance(config, transformers.PreTrainedConfig):
+        return config
+    hub = {name: options[name] for name in _HUB_OPTIONS if name in options}
+    _, base, _ = maybe_load_adapters(os.fspath(path), hub)
+    if base != os.fspath(path):
+        hub.pop("revision", None)  # it is the adapter's
+    return transformers.AutoConfig.from_pretrained(config or base, **hub)
 
 
 def _class_for(config: Any, chosen: Any) -> type:
@@ -72,41 +126,3 @@ def _class_for(config: Any, chosen: Any) -> type:
     if hasattr(chosen, "_model_mapping"):
         return chosen._model_mapping[type(config)]
     return chosen
-
-
-@functools.cache
-def _without_engram(base: Any) -> Any:
-    """A subclass that drops those layers while they are still on the meta device."""
-
-    class Model(base):
-        # transformers finds a model's weight conversions and abilities by these.
-        __module__, __qualname__ = base.__module__, base.__qualname__
-
-        def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
-            super().__init__(config, *args, **kwargs)
-            for _, decoder in _engram_decoders(self):
-                decoder.ple = None
-            ignored = self._keys_to_ignore_on_load_unexpected or ()
-            self._keys_to_ignore_on_load_unexpected: set[str] = {*ignored, r"\.ple\."}
-            self._no_placement_params = None
-
-        def save_pretrained(self, *args: Any, **kwargs: Any) -> NoReturn:
-            raise NotImplementedError(
-                "PyTorch does not hold this model's Engram layers, so the saved copy would lack "
-                "them; load the model with transformers alone to save it"
-            )
-
-    Model.__name__ = base.__name__
-    return Model
-
-
-def _engram_decoders(model: Any) -> list[tuple[int, Any]]:
-    decoders = [module for module in model.modules() if hasattr(module, "ple")]
-    numbers = model.config.get_text_config().ple_layer_ids  # counted from 1
-    return [(number - 1, decoders[number - 1]) for number in numbers]
-
-
-def _device_of(decoder: Any) -> torch.device:
-    """Weights that are offloaded stay on the meta device; the layer then runs on the CPU."""
-    device = next(decoder.parameters()).device
-    return device if device.type == "cuda" else torch.device("cpu")

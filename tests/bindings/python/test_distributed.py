@@ -1,34 +1,9 @@
 """A table divided among ranks on this machine. The checks are in support/ranks.py."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
+from support.launch import launch
 
 import flash_engram as fe
-
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
-
-
-def launch(folder, launcher, devices):
-    """Gives a function that fails unless a check passed on that many ranks."""
-    paths = [str(Path(__file__).parents[2]), *map(os.path.abspath, sys.path)]
-    result = subprocess.run(
-        [sys.executable, *launcher, "-m", "support.ranks", folder, *devices],
-        env=os.environ | LOOPBACK | {"PYTHONPATH": os.pathsep.join(paths)},
-        capture_output=True,
-        text=True,
-        timeout=600,
-        check=False,
-    )
-
-    def expect_passed(device, check, ranks):
-        passed = list(folder.glob(f"passed/{device}-{check}-*"))
-        assert len(passed) == ranks, result.stdout + result.stderr
-
-    return expect_passed
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +12,7 @@ def gloo(request, tmp_path_factory):
     tests = [test for test in request.session.items if test.path == request.path]
     wanted = {test.callspec.params.get("device") for test in tests if hasattr(test, "callspec")}
     present = {name.partition(":")[0] for name in fe.devices()}
-    return launch(tmp_path_factory.mktemp("gloo"), [], sorted(wanted & present))
+    return launch("support.ranks", tmp_path_factory.mktemp("gloo"), [], sorted(wanted & present))
 
 
 def test_three_ranks_and_two_equal_one_process(device, gloo):
@@ -66,6 +41,6 @@ def test_a_rank_that_dies_gives_the_others_an_error(gloo):
 @pytest.mark.devices("cuda")
 def test_one_nccl_rank_under_torchrun(tmp_path):
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    expect_passed = launch(tmp_path, torchrun, [])
+    expect_passed = launch("support.ranks", tmp_path, torchrun, [])
     for check in ("all_ranks", "past_lengths", "reads_and_traffic", "bad_call", "bad_read"):
         expect_passed("cuda", check, 1)

@@ -1,0 +1,162 @@
+"""Changed rows on their way through training, saving and serving, against a dense table."""
+
+import copy
+
+import pytest
+from support import transformers_models as models
+from support.training import texts
+from support.transformers_models import assert_same, from_pretrained
+
+import flash_engram as fe
+
+pytestmark = [pytest.mark.devices("cpu", "cuda"), pytest.mark.foreign]
+
+
+@pytest.fixture(autouse=True)
+def torch():
+    torch, _ = models.import_both()
+    with torch.no_grad(), torch.backends.cudnn.flags(allow_tf32=False):
+        yield torch
+
+
+@pytest.fixture
+def theirs(tmp_path):
+    model = models.text_model(ple_layer_ids=[1, 2])
+    model.save_pretrained(tmp_path / "base")
+    return model
+
+
+def tables(model):
+    return [layer.ple_embedding.ngram_embedding for layer in models.engram_layers(model)]
+
+
+def logits(model):
+    return model(texts(3).to(model.device)).logits.cpu()
+
+
+def teach(ours, theirs, ids):
+    """Changes the rows of these tokens alike in both."""
+    from flash_engram.transformers import train_rows
+
+    before = logits(theirs)
+    train_rows(ours.requires_grad_(False), ids)
+    for table, dense in zip(tables(ours), tables(theirs), strict=True):
+        change = table.trained_delta.cpu().clone().normal_()
+        table.trained_delta += change.to(table.device)
+        dense.weight[table.trained_ids.cpu()] += change
+    assert (logits(theirs) - before).abs().max() > 0.1
+
+
+def test_train_save_and_serve_give_the_same(torch, theirs, device, tmp_path, caplog):
+    from flash_engram.transformers import save_overlay
+
+    ours, path = from_pretrained(tmp_path / "base", device=device), tmp_path / "rows"
+    with pytest.raises(ValueError, match=r"^model: no rows are trained"):
+        save_overlay(ours, path)
+    teach(ours, theirs, texts(2))
+    save_overlay(ours, path)
+    assert [(p.layer, p.mode) for p in fe.Overlay.load(path).parts] == [(0, "add"), (1, "add")]
+    for fused in False, True:
+        served = from_pretrained(tmp_path / "base", "disk", fused=fused, engram={"overlay": path})
+        assert_same(logits(served.to(device)), logits(theirs))
+    table = fe.Table.load(tmp_path / "base", layer=1, overlay=path)
+    assert table.lookup(torch.arange(table.rows)).equal(models.table_weight(theirs))
+    assert "holds only rows" not in caplog.text
+    ours.lm_head.requires_grad_()
+    save_overlay(ours, path)
+    assert "such as lm_head.weight" in caplog.text
+
+
+@pytest.mark.parametrize("kept_as", ["checkpoint", "overlay"])
+def test_a_second_lesson_counts_the_first_once(torch, theirs, device, tmp_path, kept_as):
+    from flash_engram.transformers import save_overlay
+
+    ours = from_pretrained(tmp_path / "base", device=device)
+    teach(ours, theirs, texts(3)[:2])
+    if kept_as == "overlay":
+        save_overlay(ours, tmp_path / "rows")
+        ours = from_pretrained(
+            tmp_path / "base", device=device, engram={"overlay": tmp_path / "rows"}
+        )
+    ours.save_pretrained(tmp_path / "first")
+    ours = from_pretrained(tmp_path / "first", device=device)
+    assert_same(logits(ours), logits(theirs))
+    teach(ours, theirs, texts(3)[1:])
+    expected = logits(theirs)
+
+    save_overlay(ours, tmp_path / "rows")
+    ours.save_pretrained(tmp_path / "second")
+    for name in "base", "first", "second":
+        served = from_pretrained(tmp_path / name, engram={"overlay": tmp_path / "rows"})
+        assert_same(logits(served), expected)
+    assert_same(logits(from_pretrained(tmp_path / "second", fused=True, device=device)), expected)
+    table = fe.Table.load(tmp_path / "second", layer=1)
+    assert_same(table.lookup(torch.arange(table.rows)), models.table_weight(theirs))
+    _, report = type(theirs).from_pretrained(tmp_path / "first", output_loading_info=True)
+    assert len(report["unexpected_keys"]) == 4
+    assert ours.save_pretrained(tmp_path / "first-merged", merge_rows=True) == 0
+    assert_same(logits(type(theirs).from_pretrained(tmp_path / "first-merged")), expected)
+    assert_same(logits(from_pretrained(tmp_path / "first-merged")), expected)
+
+
+@pytest.mark.parametrize("through", ["the table", "the engram attribute"])
+def test_an_overlay_that_is_set_is_moved_and_saved(torch, theirs, device, tmp_path, through):
+    ours, weight = from_pretrained(tmp_path / "base"), models.table_weight(theirs)
+    table = (
+        ours.model.layers[1].engram.layer.embedding
+        if "engram" in through
+        else tables(ours)[1].table
+    )
+    weight[::2] = torch.randn_like(weight[::2])
+    table.set_overlay(fe.Overlay(torch.arange(0, len(weight), 2), weight[::2], "replace"))
+    ours.to(device).save_pretrained(tmp_path / "copy")
+    for model in ours, from_pretrained(tmp_path / "copy"):
+        assert_same(logits(model), logits(theirs))
+    tables(ours)[1].table.set_overlay(None)
+    ours.save_pretrained(tmp_path / "copy")
+    assert not list((tmp_path / "copy").glob("engram-overlay*"))
+
+
+def test_fusing_takes_the_rows_and_leaves_copies_alone(torch, theirs, device, tmp_path):
+    from flash_engram.transformers import fuse
+
+    ours, untaught = from_pretrained(tmp_path / "base", device=device), logits(theirs)
+    early = fuse(copy.deepcopy(ours))
+    teach(ours, theirs, texts(2))
+    late = fuse(copy.deepcopy(ours))
+    ids, hidden = texts(2), torch.randn(2, 12, 128)
+    expected = hidden + theirs.model.layers[1].ple(hidden, ids, None)
+    assert_same(ours.model.layers[1].engram(ids.to(device), hidden.to(device)), expected)
+    assert_same(logits(early), untaught)
+    for model in ours, late:
+        assert_same(logits(model), logits(theirs))
+    del early, late, model
+    table = tables(ours)[1].table
+    assert_same(logits(fuse(ours)), logits(theirs))
+    assert len(table.overlays) == 1  # so it was not loaded again
+    assert_same(logits(ours.cpu()), logits(theirs))
+
+
+@pytest.mark.devices("cpu")
+def test_an_overlay_goes_to_its_layer(torch, theirs, device, tmp_path):
+    weight = models.table_weight(theirs)
+    ids, values = torch.arange(len(weight)), torch.randn_like(weight)
+    weight += values
+    ours = from_pretrained(tmp_path / "base", engram={"overlay": fe.Overlay(ids, values, layer=1)})
+    assert_same(logits(ours), logits(theirs))
+    for layer, message in (None, "names no layer"), (2, "has rows for layer 2"):
+        with pytest.raises(ValueError, match=f"^overlay: it {message}"):
+            from_pretrained(
+                tmp_path / "base", engram={"overlay": fe.Overlay(ids, values, layer=layer)}
+            )
+
+
+@pytest.mark.devices("cpu")
+def test_trained_rows_go_with_their_table(theirs, device, tmp_path, caplog):
+    ours, untaught = from_pretrained(tmp_path / "base"), logits(theirs)
+    teach(ours, theirs, texts(2))
+    ours.save_pretrained(tmp_path / "taught")
+    for name, expected in ("base", untaught), ("taught", logits(theirs)):
+        served = from_pretrained(tmp_path / "taught", engram={"path": tmp_path / name})
+        assert_same(logits(served), expected)
+    assert "are a part of its table" in caplog.text
