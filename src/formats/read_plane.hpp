@@ -4,8 +4,10 @@
 
 namespace engram {
 
-/// Copies one plane of `count` rows, from the row `first` on, out of files or host memory.
-void read_plane(const StoredMatrix& matrix, int plane, int64_t first, int64_t count, uint8_t* to);
+/// Copies `count` rows, from the row `first` on, out of files or host memory. Each plane goes to an
+/// array of its own, without gaps.
+void read_planes(const StoredMatrix& matrix, int64_t first, int64_t count,
+                 std::array<uint8_t*, kPlanes> to);
 
 /// The first `bytes` of an extent in host memory: read into memory that the result owns, unless
 /// they are in memory already.

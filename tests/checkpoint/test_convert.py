@@ -22,25 +22,40 @@ from support.containers import onnx_export, write_gguf, write_onnx
 from support.deepseek import write_deepseek
 from support.formats import decode_blocks, write_checkpoint, write_format
 from support.opening import assert_opens, assert_refused
+from support.tables import write_table_in
 
 import flash_engram as fe
 
+DATA = Path(__file__).parents[1] / "data"
 E4M3, E2M1 = ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn
 STORED = {"F32": "float32", "BF16": "bfloat16", "U8": "uint8", "F8_E4M3": E4M3}
 STORED |= {"F8_E8M0": ml_dtypes.float8_e8m0fnu}
 
 
-def read_table(path):
-    """The table's tensors, by the safetensors library."""
+def header_of(path):
     import safetensors
 
-    return {
+    with safetensors.safe_open(path, "np") as file:
+        return json.loads(file.metadata()["flash_engram"])
+
+
+def read_table(path):
+    """The table's tensors and planes, by the safetensors library and the manual."""
+    import safetensors
+
+    tensors = {
         name.removeprefix("table."): np.frombuffer(t["data"], STORED[t["dtype"]]).reshape(
             t["shape"]
         )
         for name, t in safetensors.deserialize(path.read_bytes())
         if name.startswith("table.")
     }
+    at = 0
+    for plane in header_of(path)["table"].get("planes", []):
+        columns = tensors["rows"][:, at : at + plane["bytes"]]
+        tensors[plane["name"]] = columns.copy().view(STORED[plane["dtype"]])
+        at += plane["bytes"]
+    return tensors
 
 
 def group_of(table_type):
@@ -116,17 +131,83 @@ def test_a_deepseek_layer_takes_its_token_map_along(tmp_path, rng):
     assert_accurate(layer(ids, hidden, mask=mask), model, ids, hidden, mask=mask)
 
 
-def test_a_file_of_version_1_still_opens(tmp_path):
-    """The file is as the first release wrote it. Never write it anew."""
-    data = Path(__file__).parents[1] / "data"
-    known = json.loads((data / "converted_v1.json").read_text())
-    layer = fe.Layer.load(data / "converted_v1.safetensors")
-    hidden = np.float32(known["hidden"])
-    assert relative_error(layer(known["ids"], hidden) - hidden, np.array(known["term"])) <= 1e-4
-    newer = (data / "converted_v1.safetensors").read_bytes().replace(b'ion\\":1', b'ion\\":2')
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_version_still_opens(place, version):
+    """Both hold one layer, as the first release with that version wrote it. Never write them anew."""
+    known = json.loads((DATA / "converted_v1.json").read_text())
+    path = DATA / f"converted_v{version}.safetensors"
+    assert header_of(path)["version"] == version
+    ids, hidden = np.array(known["ids"]), np.float32(known["hidden"])
+    for table in ("device", "host", "disk"):
+        layer = fe.Layer.load(path, device=place.device, table=table)
+        term = place.call(layer, ids, hidden) - hidden
+        assert relative_error(term, np.array(known["term"])) <= 1e-4
+
+
+def test_a_newer_version_is_refused(tmp_path):
+    newer = (DATA / "converted_v2.safetensors").read_bytes().replace(b'ion\\":2', b'ion\\":3')
     (tmp_path / "newer").write_bytes(newer)
-    with pytest.raises(fe.CheckpointError, match="version 2, but this release reads up to 1"):
-        fe.Layer.load(tmp_path / "newer")
+    assert_refused(tmp_path / "newer", "version 3, but this release reads up to 2")
+
+
+@pytest.mark.parametrize("name", ["nvfp4", "affine4"])
+def test_whole_rows_serve_every_placement(place, tmp_path, rng, name):
+    model, stored = write_table_in(name, tmp_path / "source")
+    path = tmp_path / "layer"
+    fe.convert(tmp_path / "source", path)
+    np.testing.assert_array_equal(read_table(path)["rows"], stored)
+    ids = rng.integers(7, len(stored), 700)
+    options = {"device": place.device, "dtype": "float32", "row_range": (7, len(stored))}
+    for placement, tensor in [("device", None), ("host", "table"), ("disk", "table.rows")]:
+        table = fe.Table.load(path, tensor, placement=placement, **options)
+        np.testing.assert_array_equal(place.call(table.lookup, ids), model.table[ids])
+        np.testing.assert_array_equal(place.call(table.lookup_stored, ids), stored[ids])
+    shared = fe.Table.load(path, placement="host", shared_table="whole-rows", **options)
+    np.testing.assert_array_equal(place.call(shared.lookup, ids), model.table[ids])
+
+
+@pytest.mark.parametrize(("table_type", "version"), [(None, 2), ("mxfp4", 2), ("fp8", 1)])
+def test_whole_rows_convert_as_their_source_does(tmp_path, table_type, version):
+    write_table_in("affine4", tmp_path / "source")
+    fe.convert(tmp_path / "source", tmp_path / "whole")
+    for source in ("source", "whole"):
+        fe.convert(tmp_path / source, tmp_path / f"from-{source}", table_type)
+    assert (tmp_path / "from-whole").read_bytes() == (tmp_path / "from-source").read_bytes()
+    assert header_of(tmp_path / "from-whole")["version"] == version
+
+
+CODES = {"name": "codes", "dtype": "U8", "bytes": 8}
+SCALES = {"name": "scales", "dtype": "F8_E4M3", "bytes": 1}
+ROWS = np.zeros((8, 9), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("planes", "tensors", "message"),
+    [
+        ([SCALES, CODES], {}, "must fill the 9 bytes of a row with its codes, then"),
+        ([CODES, SCALES], {"table.rows": np.zeros((8, 10), np.uint8)}, "must fill the 10 bytes"),
+        ([CODES], {"table.scales": ROWS[:, :1].astype(E4M3)}, "must fill the 9 bytes"),
+        ([CODES], {}, "their scales are missing"),
+        ([CODES, SCALES | {"bytes": 2}], {}, "bytes"),
+        ([CODES, SCALES | {"dtype": "F16"}], {}, "1 bytes of F16, which are not whole elements"),
+        ([CODES, SCALES | {"dtype": "F6"}], {}, "1 bytes of F6"),
+        ([CODES, SCALES], {"table.codes": ROWS[:, :8]}, "table.codes is there twice"),
+        ([CODES, SCALES], {"table.zeros": ROWS}, "table.zeros is not one that"),
+        ([CODES, SCALES], {"table.rows": ROWS.ravel()}, "must be uint8 rows"),
+        ([CODES, SCALES], {"table.rows": ROWS.view(np.int8)}, "must be uint8 rows"),
+        (None, {}, "table.codes is missing"),
+    ],
+)
+def test_planes_that_do_not_describe_the_rows(tmp_path, planes, tensors, message):
+    from safetensors.numpy import load_file, save_file
+
+    good = DATA / "converted_v2.safetensors"
+    header = header_of(good)
+    assert header["table"]["planes"] == [CODES, SCALES]
+    header["table"]["planes"] = planes
+    tensors = load_file(good) | {name: tensor.copy() for name, tensor in tensors.items()}
+    save_file(tensors, tmp_path / "layer", {"flash_engram": json.dumps(header)})
+    assert_refused(tmp_path / "layer", message)
 
 
 def test_a_family_is_a_plain_name(checkpoint, tmp_path):

@@ -42,9 +42,7 @@ StoredTensor tensor_of(const Header& header, const std::string& name) {
   if (!entry) bad_checkpoint("{} is missing, though the index names this file", entry.where());
   StoredTensor tensor{.name = name, .type = entry["dtype"].text().substr(0, 40)};
   if (!tensor) bad_checkpoint("{} has no type", entry.where());
-  for (const auto& [type, dtype] : kTypes) {
-    if (tensor.type == type) tensor.dtype = dtype;
-  }
+  tensor.dtype = safetensors_type_named(tensor.type);
   tensor.shape = checked_shape(entry["shape"].integers(0, INT64_MAX), entry.where());
   const auto range = entry["data_offsets"].integers(0, INT64_MAX - header.data_at);
   if (range.size() != 2) {
@@ -95,6 +93,13 @@ const char* safetensors_name_of(DType dtype) {
     if (known == dtype) return type;
   }
   fail(ENGRAM_ERROR_INTERNAL, "safetensors has no type for {}", name_of(dtype));
+}
+
+DType safetensors_type_named(std::string_view name) {
+  for (const auto& [type, dtype] : kTypes) {
+    if (name == type) return dtype;
+  }
+  return DType::kNone;
 }
 
 }  // namespace engram

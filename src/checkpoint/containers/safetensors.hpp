@@ -13,4 +13,7 @@ void read_safetensors_index(const File& index, Container& container);
 /// "BF16", "F8_E4M3", ...
 const char* safetensors_name_of(DType dtype);
 
+/// The inverse; none for a type that we do not know.
+DType safetensors_type_named(std::string_view name);
+
 }  // namespace engram

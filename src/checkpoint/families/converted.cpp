@@ -1,6 +1,7 @@
 #include "checkpoint/families/converted.hpp"
 
 #include "base/error.hpp"
+#include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/family.hpp"
 #include "checkpoint/matrix.hpp"
 #include "checkpoint/small_weights.hpp"
@@ -93,11 +94,64 @@ HashDescription hash(const Container& container, int32_t /*layer*/) {
   return hash;
 }
 
-StoredMatrix as_table(const Container& container, const std::string& stem, const Json& format,
-                      int32_t width) {
+StoredMatrix from_planes(const Container& container, const std::string& stem, const Json& format,
+                         int32_t width) {
   StoredMatrix matrix = table_matrix_of(parts_of(container, stem, format, width), width);
   expect_all_taken(container, stem + '.');
   return matrix;
+}
+
+/// Adds the tensors that `planes` would be if they were stored apart, each at its first row's
+/// bytes.
+void add_planes(const StoredTensor& rows, const Json& planes, const std::string& stem,
+                Container& container) {
+  int64_t within_row = 0;
+  for (const Json& plane : planes.items()) {
+    const std::string& type = plane["dtype"].text();
+    const DType dtype = safetensors_type_named(type);
+    const int64_t bytes = plane["bytes"].integer(1, rows.shape[1] - within_row);
+    if (dtype == DType::kNone || 8 * bytes % bits_of(dtype) != 0) {
+      bad_checkpoint("{} has {} bytes of {:.40}, which are not whole elements of a known type",
+                     plane.where(), bytes, type);
+    }
+    const StoredTensor tensor{.name = stem + '.' + plane["name"].text(),
+                              .type = type,
+                              .dtype = dtype,
+                              .shape = {rows.shape[0], 8 * bytes / bits_of(dtype)},
+                              .extent = {rows.extent.data + within_row, rows.extent.file}};
+    container.add(tensor.name, Container::source([tensor](const auto&) { return tensor; }));
+    within_row += bytes;
+  }
+}
+
+/// The format follows from the planes' types and sizes, as it does for any other tensors.
+StoredMatrix from_whole_rows(Container container, const std::string& stem, const Json& format,
+                             int32_t width) {
+  const StoredTensor rows = container.get(stem + kConvertedRows);
+  if (rows.dtype != DType::kU8 || rows.shape.rank() != 2) {
+    bad_checkpoint("{} is {} {}, but must be uint8 rows", rows.where(), rows.type,
+                   rows.shape.text());
+  }
+  add_planes(rows, format["planes"], stem, container);
+  StoredMatrix matrix = from_planes(container, stem, format, width);
+  matrix.whole_rows = true;
+  bool in_order = matrix.rows == rows.shape[0];
+  int64_t within_row = 0;
+  for (int p = 0; p < kPlanes && plane_bytes(matrix.format, p) > 0; ++p) {
+    in_order &= matrix.shards[0][p].data.offset == rows.extent.data.offset + within_row;
+    within_row += plane_bytes(matrix.format, p);
+  }
+  if (!in_order || within_row != rows.shape[1]) {
+    bad_checkpoint("{} must fill the {} bytes of a row with its codes, then any scales and biases",
+                   format["planes"].where(), rows.shape[1]);
+  }
+  return matrix;
+}
+
+StoredMatrix as_table(const Container& container, const std::string& stem, const Json& format,
+                      int32_t width) {
+  return format["planes"] ? from_whole_rows(container, stem, format, width)
+                          : from_planes(container, stem, format, width);
 }
 
 TableDescription table(const Container& container, int32_t layer, const TableShape& /*shape*/) {
@@ -137,7 +191,8 @@ bool read_converted_matrix(const Container& container, const std::string& name,
   if (!recognises(container)) return false;
   const Json header = header_of(container);
   const auto read_if_named = [&](const std::string& stem, const Json& format, int64_t heads) {
-    if (name != stem && name != stem + ".weight" && name != stem + kConvertedPlanes[kCodes]) {
+    if (name != stem && name != stem + ".weight" && name != stem + kConvertedPlanes[kCodes] &&
+        name != stem + kConvertedRows) {
       return false;
     }
     const auto width = static_cast<int32_t>(heads * size_of(header["row_width"]));

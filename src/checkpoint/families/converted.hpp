@@ -11,11 +11,12 @@ class Container;
 struct TableDescription;
 
 constexpr const char* kConvertedKey = "flash_engram";  // in the safetensors metadata
-constexpr int64_t kConvertedVersion = 1;
+constexpr int64_t kConvertedVersion = 2;
 constexpr const char* kConvertedPlanes[] = {".codes", ".scales", ".biases"};
+constexpr const char* kConvertedRows = ".rows";  // those side by side, from version 2 on
 
 /// Sets the matrix and the dtype if this is a converted file, and `name` is "table" or
-/// "projection.I", with or without ".codes" or ".weight".
+/// "projection.I", with or without ".codes", ".rows" or ".weight".
 bool read_converted_matrix(const Container& container, const std::string& name,
                            TableDescription& table);
 

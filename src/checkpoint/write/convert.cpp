@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/converted.hpp"
 #include "checkpoint/write/pieces.hpp"
 #include "checkpoint/write/safetensors_writer.hpp"
@@ -18,6 +19,7 @@ namespace {
 struct RowBuffer {
   std::array<std::vector<uint8_t>, kPlanes> planes;
   std::array<int64_t, kPlanes> strides{};
+  std::vector<uint8_t> joined;
 
   void resize(const RowFormat& format, int64_t rows) {
     for (int p = 0; p < kPlanes; ++p) {
@@ -35,13 +37,21 @@ struct RowBuffer {
 
   void read(const StoredMatrix& table, int64_t first, int64_t rows) {
     resize(table.format, rows);
-    for (int p = 0; p < kPlanes && strides[p] > 0; ++p) read_plane(table, p, first, rows, at(p, 0));
+    read_planes(table, first, rows, {at(kCodes, 0), at(kScales, 0), at(kBiases, 0)});
   }
 
-  void write(const SafetensorsWriter& writer, const PlaneNames& names, int64_t first) const {
-    for (int p = 0; p < kPlanes && strides[p] > 0; ++p) {
-      writer.write(names[p], first * strides[p], planes[p].data(), std::ssize(planes[p]));
+  /// Into one tensor, with the planes of each row side by side.
+  void write(const SafetensorsWriter& writer, const std::string& name, int64_t first) {
+    const int64_t whole = strides[kCodes] + strides[kScales] + strides[kBiases];
+    const int64_t rows = std::ssize(planes[kCodes]) / strides[kCodes];
+    if (strides[kScales] == 0)
+      return writer.write(name, first * whole, at(kCodes, 0), rows * whole);
+    joined.resize(rows * whole);
+    uint8_t* to = joined.data();
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int p = 0; p < kPlanes; ++p) to = std::copy_n(at(p, i), strides[p], to);
     }
+    writer.write(name, first * whole, joined.data(), rows * whole);
   }
 };
 
@@ -121,19 +131,19 @@ class Requantizer {
 
   const RowFormat& format() const { return format_; }
 
-  ConvertReport write(const SafetensorsWriter& writer, const PlaneNames& names) {
+  ConvertReport write(const SafetensorsWriter& writer, const std::string& name) {
     if (scans_) scan();
     const Codec target{format_, decoder_};
     pieces_.run(table_.rows, piece_, [&](int64_t first, int64_t rows, int index) {
       Worker& worker = workers_[index];
       worker.source.read(table_, first, rows);
-      if (copies_) return worker.source.write(writer, names, first);
+      if (copies_) return worker.source.write(writer, name, first);
       worker.target.resize(format_, rows);
       for (int64_t i = 0; i < rows; ++i) {
         worker.decode(source_, i, first + i);
         worker.encode(target, i, first + i);
       }
-      worker.target.write(writer, names, first);
+      worker.target.write(writer, name, first);
     });
     return report();
   }
@@ -187,9 +197,35 @@ JsonObject format_entry(const RowFormat& format, int64_t rows_per_scale) {
   return entry;
 }
 
+/// A disk delivers a whole row with one read. A single plane is that already.
+bool joins_planes(const RowFormat& table) { return entry_of(table.encoding).planes > 1; }
+
+JsonObject table_entry(const RowFormat& table) {
+  const FormatEntry& known = entry_of(table.encoding);
+  JsonObject entry = format_entry(table, 1);
+  for (int p = 0; p < known.planes && joins_planes(table); ++p) {
+    const char* name = known.has_own_names() ? known.tensor_names[p] : kConvertedPlanes[p] + 1;
+    const DType dtype = p == kCodes ? known.code_type : table.scale_type;
+    entry.append("planes", JsonObject()
+                               .set("name", name)
+                               .set("dtype", safetensors_name_of(dtype))
+                               .set("bytes", plane_bytes(table, p)));
+  }
+  return entry;
+}
+
+/// Gives the name of the one tensor that has the rows.
+std::string declare_table(const RowFormat& table, int64_t rows, SafetensorsWriter& writer) {
+  if (!joins_planes(table)) return writer.declare("table", kConvertedPlanes, table, rows)[kCodes];
+  std::string name = std::string("table") + kConvertedRows;
+  writer.declare(name, DType::kU8, {rows, row_bytes(table)});
+  return name;
+}
+
 JsonObject header_of(const LayerDescription& d, const RowFormat& table) {
   JsonObject header;
-  header.set("version", kConvertedVersion)
+  // The lowest version that describes the file, so that as many releases as possible open it.
+  header.set("version", joins_planes(table) ? 2 : 1)
       .set("family", d.family)
       .set("layer", d.layer)
       .set("dtype", name_of(d.dtype))
@@ -206,7 +242,7 @@ JsonObject header_of(const LayerDescription& d, const RowFormat& table) {
       .set("mask_cuts_own_history", d.hash.mask_cuts_own_history)
       .set("epsilon", double{d.mixer.epsilon})
       .set("conv_epsilon", double{d.mixer.conv_epsilon})
-      .set("table", format_entry(table, 1));
+      .set("table", table_entry(table));
   for (const StoredMatrix& part : d.mixer.projection) {
     header.append("projection", format_entry(part.format, part.rows_per_scale));
   }
@@ -248,8 +284,7 @@ ConvertReport convert_checkpoint(const CheckpointSource& source, const std::stri
   OutputFile file(target, options.overwrite);
   SafetensorsWriter writer(file);
   add_small_tensors(layer, writer);
-  const PlaneNames names =
-      writer.declare("table", kConvertedPlanes, table.format(), layer.table.rows);
+  const std::string rows = declare_table(table.format(), layer.table.rows, writer);
   writer.declare("table.scale", DType::kF32, {1});
   if (!options.table_type) add_constants("table", layer.table, writer);
   std::vector<PlaneNames> projection;
@@ -269,7 +304,7 @@ ConvertReport convert_checkpoint(const CheckpointSource& source, const std::stri
                    writer.bytes_of(name));
     }
   }
-  const ConvertReport report = table.write(writer, names);
+  const ConvertReport report = table.write(writer, rows);
   writer.write("table.scale", 0, &table.format().scale, sizeof(float));
   file.commit();
   return report;
