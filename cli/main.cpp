@@ -110,6 +110,8 @@ void add_convert(CLI::App& parent) {
   app.add_option("TARGET", options.target, "The safetensors file to write")->required();
   app.add_option("--table-type", options.table_type,
                  "fp8, mxfp8, nvfp4, mxfp4 or bf16; by default, the source's");
+  app.add_option("--tensor", options.tensor,
+                 "The name of a matrix to write, in place of the layer");
   add_overlays(app, options.overlays, "A file of changed rows, to merge into the table");
   add_norms(app, options.source);
   app.add_flag("--overwrite", options.overwrite, "Replace TARGET if it exists");

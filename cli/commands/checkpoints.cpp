@@ -75,13 +75,14 @@ void convert(const ConvertOptions& options) {
     const std::vector<Overlay> overlays = load_overlays(options.overlays);
     const auto list = Overlay::list(overlays);
     Progress progress("converting");
-    const engram_source source = options.source.get();
+    engram_source source = options.source.get();
+    if (options.tensor) source.tensor = options.tensor->c_str();
     const engram_convert_options given{.struct_size = sizeof given,
                                        .table_type = unless_empty(options.table_type),
                                        .overwrite = options.overwrite ? 1 : 0,
                                        .progress = Progress::report,
                                        .progress_user = &progress,
-                                       .overlays = overlays.empty() ? nullptr : list.data()};
+                                       .overlays = list.data()};
     check(engram_checkpoint_convert(&source, options.target.c_str(), &given, &report));
   }
   fmt::print("wrote {}\ntable: {}, from {}\n", options.target,

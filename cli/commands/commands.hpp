@@ -63,6 +63,7 @@ struct ConvertOptions {
   Source source;
   std::string target;
   std::string table_type;  // empty for the source's
+  std::optional<std::string> tensor;
   bool overwrite = false;
   std::vector<std::string> overlays;
 };

@@ -54,7 +54,7 @@ typedef struct engram_convert_options {
   engram_overlay* const* overlays; /* to merge into the table; the list ends with NULL */
 } engram_convert_options;
 
-/* What requantizing did to the table, against the source's dequantized values. */
+/* What requantizing did to the table, against the source's values with any overlays. */
 typedef struct engram_convert_report {
   size_t struct_size;
   double relative_error; /* L2 norm of the difference over that of the source */
@@ -65,8 +65,8 @@ typedef struct engram_convert_report {
 } engram_convert_report;
 
 /* Writes one layer as one safetensors file that needs no other. The target's name appears only
- * once the file is whole, and it can neither replace nor hide a file of the source. A source that
- * names a tensor is refused. options and report may be NULL. */
+ * once the file is whole, and it can neither replace nor hide a file of the source. If the source
+ * names a tensor, the file has that matrix alone. options and report may be NULL. */
 ENGRAM_API engram_status engram_checkpoint_convert(const engram_source* source, const char* target,
                                                    const engram_convert_options* options,
                                                    engram_convert_report* report);

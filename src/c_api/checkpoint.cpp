@@ -2,6 +2,7 @@
 
 #include "backends/cpu/table/decode.hpp"
 #include "c_api/boundary.hpp"
+#include "c_api/handles.hpp"
 #include "c_api/source.hpp"
 #include "checkpoint/write/convert.hpp"
 #include "checkpoint/write/source_guard.hpp"
@@ -63,14 +64,14 @@ engram_status engram_checkpoint_convert(const engram_source* source, const char*
     const auto in = options == nullptr ? engram_convert_options{} : read_struct("options", options);
     engram::ConvertOptions how{
         fastest_decoder, {}, in.overwrite != 0, {in.progress, in.progress_user}};
-    if (in.overlays != nullptr) engram::bad_value("overlays: they cannot be merged");
+    how.overlays = engram::to_overlays(in.overlays);
     if (in.table_type != nullptr) how.table_type = in.table_type;
     if (report != nullptr) engram::write_struct("report", report, {});  // fails before the work
     const engram::ConvertReport done =
         engram::convert_checkpoint(engram::to_source(source), &required("target", target), how);
     if (report == nullptr) return;
-    engram::write_struct(
-        "report", report,
-        {0, done.relative_error, done.max_error, done.source_table_bytes, done.target_table_bytes});
+    engram::write_struct("report", report,
+                         {0, done.relative_error, done.max_error, done.source_table_bytes,
+                          done.target_table_bytes, done.overlay_error});
   });
 }

@@ -82,7 +82,7 @@ void expect_no_tensor(const CheckpointSource& source) {
 }
 
 TableDescription named_table(const Container& container, const std::string& name) {
-  TableDescription table{.family = "matrix", .layer = -1};
+  TableDescription table{.family = kMatrixFamily, .layer = -1};
   if (read_converted_matrix(container, name, table)) return table;
   const OnnxNode* gather = container.graph ? container.graph->gather_of(name) : nullptr;
   table.matrix =
@@ -153,6 +153,7 @@ TableDescription read_table(const CheckpointSource& source) {
   }
   const Container container = open_container(source.path);
   if (source.tensor) return named_table(container, *source.tensor);
+  if (!source.layer && is_converted_matrix(container)) return named_table(container, "table");
   TableDescription table = LayerReader(container, source.layer, kTablePart).table();
   table.hash = readable_hash(container, table.layer);
   return table;

@@ -110,6 +110,16 @@ RowFormat format_named(std::string_view name, int32_t width) {
   bad_value("table_type: '{}' is unknown; use one of {}", name, fmt::join(known, ", "));
 }
 
+bool can_encode(const RowFormat& format) {
+  const FormatEntry& entry = entry_of(format.encoding);
+  if (entry.encode == nullptr || format.width % entry.width_multiple(format) != 0) return false;
+  if (has_tensor_scale(format) ? format.scale <= 0 : format.scale != 1) return false;
+  const auto is_it = [&](const Variant& v) {
+    return v.group == format.group && v.bits == format.bits && v.scale_type == format.scale_type;
+  };
+  return entry.variants.empty() || std::ranges::any_of(entry.variants, is_it);
+}
+
 void fit_tensor_scale(RowFormat& format, float largest) {
   const float top = entry_of(format.encoding).largest_value(format);
   if (top > 0) format.scale = std::max(largest / top, FLT_MIN);

@@ -77,6 +77,9 @@ std::optional<RowFormat> recognise_format(const StoredTypes& types, std::optiona
 /// A format that has an encoder, by its name and with a tensor scale of 1. Throws for any other.
 RowFormat format_named(std::string_view name, int32_t width);
 
+/// Whether rows that its encoder writes are of this very format.
+bool can_encode(const RowFormat& format);
+
 /// Whether the format needs a scale of the whole tensor.
 inline bool has_tensor_scale(const RowFormat& format) {
   return entry_of(format.encoding).largest_value(format) > 0;

@@ -6,7 +6,6 @@ import json
 import os
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
 from support import (
@@ -19,6 +18,7 @@ from support import (
     write_safetensors,
 )
 from support.containers import onnx_export, write_gguf, write_onnx
+from support.converted import E4M3, group_of, header_of, read_table, requantized
 from support.deepseek import write_deepseek
 from support.formats import decode_blocks, write_checkpoint, write_format
 from support.opening import assert_opens, assert_refused
@@ -27,58 +27,6 @@ from support.tables import write_table_in
 import flash_engram as fe
 
 DATA = Path(__file__).parents[1] / "data"
-E4M3, E2M1 = ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn
-STORED = {"F32": "float32", "BF16": "bfloat16", "U8": "uint8", "F8_E4M3": E4M3}
-STORED |= {"F8_E8M0": ml_dtypes.float8_e8m0fnu}
-
-
-def header_of(path):
-    import safetensors
-
-    with safetensors.safe_open(path, "np") as file:
-        return json.loads(file.metadata()["flash_engram"])
-
-
-def read_table(path):
-    """The table's tensors and planes, by the safetensors library and the manual."""
-    import safetensors
-
-    tensors = {
-        name.removeprefix("table."): np.frombuffer(t["data"], STORED[t["dtype"]]).reshape(
-            t["shape"]
-        )
-        for name, t in safetensors.deserialize(path.read_bytes())
-        if name.startswith("table.")
-    }
-    at = 0
-    for plane in header_of(path)["table"].get("planes", []):
-        columns = tensors["rows"][:, at : at + plane["bytes"]]
-        tensors[plane["name"]] = columns.copy().view(STORED[plane["dtype"]])
-        at += plane["bytes"]
-    return tensors
-
-
-def group_of(table_type):
-    return 16 if table_type == "nvfp4" else 32
-
-
-def requantized(values, table_type):
-    """What the documented recipe gives, rounded by ml_dtypes."""
-    if table_type == "bf16":
-        return values.astype("bfloat16").astype(np.float32)
-    dtype, top = (E2M1, 6) if table_type.endswith("fp4") else (E4M3, 448)
-    whole = np.abs(values).max() / np.float32(448 * (6 if table_type == "nvfp4" else 1))
-    blocks = np.pad(values, ((0, 0), (0, -values.shape[1] % 32)))
-    blocks = blocks.reshape(len(values), -1, group_of(table_type))
-    step = np.abs(blocks).max(-1, keepdims=True) / np.float32(top)
-    if table_type == "fp8":
-        step = np.float32(1)
-    elif table_type == "nvfp4":
-        step = np.maximum((step / whole).astype(E4M3).astype(np.float32), np.float32(2**-9))
-    else:
-        step, whole = np.exp2(np.ceil(np.log2(np.maximum(step, 2.0**-126)))), np.float32(1)
-    codes = np.clip(blocks / (step * whole), -top, top).astype(dtype).astype(np.float32)
-    return (codes * step * whole).reshape(len(values), -1)[:, : values.shape[1]]
 
 
 @pytest.mark.parametrize("table_type", ["fp8", "nvfp4", "mxfp4", "mxfp8", "bf16"])
@@ -101,7 +49,7 @@ def test_requantizing(tmp_path, rng, table_type, width, head_size):
     assert (layer.table_format, layer.family, layer.layer) == (table_type, "qwen4_exp", 1)
     assert report.relative_error == pytest.approx(relative_error(expected, values))
     assert report.max_error == np.abs(expected - values).max()
-    assert report[2:] == (values.nbytes, layer.table_bytes)
+    assert report[2:] == (values.nbytes, layer.table_bytes, 0)
 
 
 @pytest.mark.parametrize("table_type", ["fp8", "nvfp4", "mxfp4"])

@@ -72,6 +72,16 @@ def test_convert_reports_the_true_error(tmp_path):
     assert inspect(target)["table_format"] == "fp8"
 
 
+def test_convert_merges_an_overlay_into_a_named_matrix(tmp_path):
+    source, rows, target = (tmp_path / f"{name}.safetensors" for name in "abc")
+    write_safetensors(source, {"embed.weight": np.ones((4, 8), np.float32)})
+    fe.Overlay([2], np.full((1, 8), 0.5 + 2**-10)).save(rows)
+    options = "--tensor", "embed", "--overlay", rows, "--table-type", "bf16"
+    printed = engram("convert", source, target, *options)
+    assert fe.Table.load(target).lookup(np.arange(4))[:, 0].tolist() == [1, 1, 1.5, 1]
+    assert f"merged rows: {2**-10 / (0.5 + 2**-10):.3g} of their change" in printed
+
+
 @pytest.mark.parametrize(("answer", "added"), [("yes", 1), ("no", 0)])
 def test_zero_centered_norms(tmp_path, model, answer, added):
     """A convolution of two axes is no writer's mark, and a mean of 0.4 tells nothing."""

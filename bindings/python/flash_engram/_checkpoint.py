@@ -9,18 +9,21 @@ from . import _native
 from ._arguments import StrPath, integer, path_bytes, text
 from ._arrays import Array
 from ._hub import locate
+from ._overlay import Overlays, as_overlays, natives
 from ._progress import Progress, reporter
 from ._source import local_source
 
 
 class Conversion(NamedTuple):
-    """What requantizing did to the table, against the source's dequantized values."""
+    """What requantizing did to the table, against the source's values with any overlay."""
 
     relative_error: float
     """The L2 norm of the difference over that of the source."""
     max_error: float
     source_table_bytes: int
     target_table_bytes: int
+    overlay_error: float
+    """The L2 norm of the error in the merged rows over that of their change."""
 
 
 def _table_type(name: str | None) -> str | None:
@@ -67,6 +70,8 @@ def convert(
     table_type: str | None = None,
     *,
     layer: int | None = None,
+    tensor: str | None = None,
+    overlay: Overlays = None,
     overwrite: bool = False,
     token_map: Array | None = None,
     zero_centered_norms: bool | None = None,
@@ -78,11 +83,20 @@ def convert(
         source: As for `Layer.load`, and so are `layer`, `token_map` and `zero_centered_norms`.
         target: The file. Its name appears only once it is whole.
         table_type: "fp8", "mxfp8", "nvfp4", "mxfp4" or "bf16". None keeps the table as it is.
+        tensor: The name of a matrix to write alone, for `Table.load`.
+        overlay: Rows to merge into the table.
         overwrite: Whether `target` may replace a file. It never replaces or hides the source's.
     """
     how = path_bytes("target", target), _table_type(table_type), bool(overwrite)
+    overlays = as_overlays(overlay)
     local = locate(
-        "source", source, layer=layer, token_map=token_map, zero_centered_norms=zero_centered_norms
+        "source",
+        source,
+        part="layer" if tensor is None else "table",
+        layer=layer,
+        tensor=tensor,
+        token_map=token_map,
+        zero_centered_norms=zero_centered_norms,
     )
     with reporter(progress, "Converting") as report:
-        return Conversion(*_native.convert(local, *how, report))
+        return Conversion(*_native.convert(local, *how, natives(overlays), report))

@@ -103,9 +103,10 @@ def convert(
     target: bytes,
     table_type: str | None,
     overwrite: bool,
+    overlays: Sequence[Overlay],
     progress: Callable[[int, int], object] | None,
     /,
-) -> tuple[float, float, int, int]: ...
+) -> tuple[float, float, int, int, float]: ...
 def from_arrays(
     table: dict[str, Any],
     others: dict[str, Any],

@@ -2,6 +2,7 @@
 
 #include "module.hpp"
 #include "options.hpp"
+#include "overlay.hpp"
 #include "source.hpp"
 
 namespace engram::python {
@@ -31,16 +32,21 @@ void synth(const nb::bytes& folder, const std::string& family, const std::string
 }
 
 nb::tuple convert(nb::handle given, const nb::bytes& target, const Text& table_type, bool overwrite,
-                  nb::object on_progress) {
+                  nb::handle to_merge, nb::object on_progress) {
   const Source source(given);
+  const OverlayList overlays(to_merge);
   Progress progress(std::move(on_progress));
-  const engram_convert_options options{sizeof(engram_convert_options), text_or_null(table_type),
-                                       overwrite ? 1 : 0, &Progress::report, &progress};
+  const engram_convert_options options{sizeof(engram_convert_options),
+                                       text_or_null(table_type),
+                                       overwrite ? 1 : 0,
+                                       &Progress::report,
+                                       &progress,
+                                       overlays.get()};
   engram_convert_report report{sizeof(engram_convert_report)};
   const char* name = target.c_str();
   progress.run([&] { return engram_checkpoint_convert(source.get(), name, &options, &report); });
   return nb::make_tuple(report.relative_error, report.max_error, report.source_table_bytes,
-                        report.target_table_bytes);
+                        report.target_table_bytes, report.overlay_error);
 }
 
 }  // namespace
@@ -51,7 +57,7 @@ void bind_checkpoint(nb::module_& module) {
   module.def("inspect", &describe<engram_checkpoint_inspect>);
   module.def("checkpoint_files", &describe<engram_checkpoint_files>);
   module.def("synth", &synth, one, one, one, maybe, one, one, maybe);
-  module.def("convert", &convert, one, one, maybe, one, maybe);
+  module.def("convert", &convert, one, one, maybe, one, one, maybe);
 }
 
 }  // namespace engram::python

@@ -4,6 +4,7 @@
 #include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/family.hpp"
 #include "checkpoint/matrix.hpp"
+#include "checkpoint/overlay_file.hpp"
 #include "checkpoint/small_weights.hpp"
 
 namespace engram {
@@ -23,6 +24,10 @@ Json header_of(const Container& container) {
 }
 
 std::vector<int64_t> layers(const Container& container) {
+  if (is_converted_matrix(container)) {
+    bad_checkpoint("{}: the file has a matrix alone, and no layer; open it as a table",
+                   container.path);
+  }
   return {header_of(container)["layer"].integer(0, INT32_MAX)};
 }
 
@@ -156,8 +161,11 @@ StoredMatrix as_table(const Container& container, const std::string& stem, const
 
 TableDescription table(const Container& container, int32_t layer, const TableShape& /*shape*/) {
   const Json header = header_of(container);
-  StoredMatrix matrix = as_table(container, "table", header["table"], size_of(header["row_width"]));
-  return {family_of(header), layer, dtype_of(matrix, layer_dtype(header)), std::move(matrix)};
+  const int32_t width = size_of(header["row_width"]);
+  Overlay own = read_own_overlay(container, "table", width);
+  StoredMatrix matrix = as_table(container, "table", header["table"], width);
+  return {family_of(header), layer, dtype_of(matrix, layer_dtype(header)), std::move(matrix),
+          std::move(own)};
 }
 
 void mixer(const Container& container, LayerDescription& d) {
@@ -186,6 +194,10 @@ void mixer(const Container& container, LayerDescription& d) {
 
 }  // namespace
 
+bool is_converted_matrix(const Container& container) {
+  return recognises(container) && family_of(header_of(container)) == kMatrixFamily;
+}
+
 bool read_converted_matrix(const Container& container, const std::string& name,
                            TableDescription& table) {
   if (!recognises(container)) return false;
@@ -196,6 +208,7 @@ bool read_converted_matrix(const Container& container, const std::string& name,
       return false;
     }
     const auto width = static_cast<int32_t>(heads * size_of(header["row_width"]));
+    if (stem == "table") table.own_overlay = read_own_overlay(container, stem, width);
     table.matrix = as_table(container, stem, format, width);
     table.dtype = dtype_of(table.matrix, layer_dtype(header));
     return true;

@@ -1,192 +1,18 @@
 #include "checkpoint/write/convert.hpp"
 
-#include <algorithm>
+#include <utility>
 
+#include "base/error.hpp"
+#include "base/paths.hpp"
 #include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/converted.hpp"
-#include "checkpoint/write/pieces.hpp"
+#include "checkpoint/overlay_file.hpp"
 #include "checkpoint/write/safetensors_writer.hpp"
 #include "checkpoint/write/source_guard.hpp"
-#include "formats/encoding.hpp"
-#include "formats/quantize.hpp"
-#include "formats/read_plane.hpp"
 #include "formats/registry.hpp"
 
 namespace engram {
 namespace {
-
-/// Consecutive rows as they are stored.
-struct RowBuffer {
-  std::array<std::vector<uint8_t>, kPlanes> planes;
-  std::array<int64_t, kPlanes> strides{};
-  std::vector<uint8_t> joined;
-
-  void resize(const RowFormat& format, int64_t rows) {
-    for (int p = 0; p < kPlanes; ++p) {
-      strides[p] = plane_bytes(format, p);
-      planes[p].resize(rows * strides[p]);
-    }
-  }
-
-  uint8_t* at(int plane, int64_t row) { return planes[plane].data() + row * strides[plane]; }
-
-  template <class Row = RowBytes>
-  Row row(int64_t i, int64_t id) {
-    return {{at(kCodes, i), at(kScales, i), at(kBiases, i)}, id};
-  }
-
-  void read(const StoredMatrix& table, int64_t first, int64_t rows) {
-    resize(table.format, rows);
-    read_planes(table, first, rows, {at(kCodes, 0), at(kScales, 0), at(kBiases, 0)});
-  }
-
-  /// Into one tensor, with the planes of each row side by side.
-  void write(const SafetensorsWriter& writer, const std::string& name, int64_t first) {
-    const int64_t whole = strides[kCodes] + strides[kScales] + strides[kBiases];
-    const int64_t rows = std::ssize(planes[kCodes]) / strides[kCodes];
-    if (strides[kScales] == 0)
-      return writer.write(name, first * whole, at(kCodes, 0), rows * whole);
-    joined.resize(rows * whole);
-    uint8_t* to = joined.data();
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int p = 0; p < kPlanes; ++p) to = std::copy_n(at(p, i), strides[p], to);
-    }
-    writer.write(name, first * whole, joined.data(), rows * whole);
-  }
-};
-
-/// What rounding has lost so far. The sums are kept in several parts, so that the compiler may
-/// vectorise.
-struct Loss {
-  static constexpr int kParts = 8;
-
-  std::array<double, kParts> squares{};
-  std::array<double, kParts> squared_errors{};
-  float largest = 0;
-
-  /// Both have a multiple of kParts elements. Leaves the differences in `rounded`.
-  void add(const std::vector<float>& values, std::vector<float>& rounded) {
-    const auto count = static_cast<int>(values.size());
-    for (int i = 0; i < count; ++i) rounded[i] -= values[i];
-    largest = std::max(largest, largest_magnitude(rounded.data(), count));
-    add_squares(values, squares);
-    add_squares(rounded, squared_errors);
-  }
-
-  static void add_squares(const std::vector<float>& values, std::array<double, kParts>& sums) {
-    for (size_t i = 0; i < values.size(); i += kParts) {
-      for (int k = 0; k < kParts; ++k) sums[k] += double{values[i + k]} * values[i + k];
-    }
-  }
-};
-
-/// A format, and what decodes its rows.
-struct Codec {
-  RowFormat format;
-  RowDecoder decoder;
-
-  void decode(const RowBytes& row, std::vector<float>& out) const {
-    out.resize(round_up(format.width, Loss::kParts));  // the padding stays zero
-    decoder(format, row, out.data());
-  }
-};
-
-struct alignas(128) Worker {
-  RowBuffer source;
-  RowBuffer target;
-  std::vector<float> values;
-  std::vector<float> rounded;
-  float largest = 0;
-  Loss loss;
-
-  /// Decodes one row of `source` into `values`. `id` is its number in the table.
-  void decode(const Codec& codec, int64_t row, int64_t id) {
-    codec.decode(source.row(row, id), values);
-    const float top = largest_magnitude(values.data(), codec.format.width);
-    if (!std::isfinite(top)) bad_checkpoint("row {} of the table has a NaN or an infinity", id);
-    largest = std::max(largest, top);
-  }
-
-  /// Encodes `values` into one row of `target`, and measures what that lost.
-  void encode(const Codec& codec, int64_t row, int64_t id) {
-    entry_of(codec.format.encoding)
-        .encode(codec.format, values.data(), target.row<WritableRow>(row, id));
-    codec.decode(target.row(row, id), rounded);
-    loss.add(values, rounded);
-  }
-};
-
-/// Brings a table to its new format.
-class Requantizer {
- public:
-  Requantizer(const StoredMatrix& table, const ConvertOptions& options)
-      : table_(table),
-        source_{table.format, options.decoder_of(table.format.encoding)},
-        copies_(!options.table_type),
-        format_(copies_ ? table.format : format_named(*options.table_type, table.format.width)),
-        decoder_(options.decoder_of(format_.encoding)),
-        scans_(!copies_ && has_tensor_scale(format_)),
-        piece_(ceil_div(1 << 18, table.format.width)),
-        pieces_(options.progress, table.rows * (scans_ ? 2 : 1), row_bytes(table.format)) {}
-
-  const RowFormat& format() const { return format_; }
-
-  ConvertReport write(const SafetensorsWriter& writer, const std::string& name) {
-    if (scans_) scan();
-    const Codec target{format_, decoder_};
-    pieces_.run(table_.rows, piece_, [&](int64_t first, int64_t rows, int index) {
-      Worker& worker = workers_[index];
-      worker.source.read(table_, first, rows);
-      if (copies_) return worker.source.write(writer, name, first);
-      worker.target.resize(format_, rows);
-      for (int64_t i = 0; i < rows; ++i) {
-        worker.decode(source_, i, first + i);
-        worker.encode(target, i, first + i);
-      }
-      worker.target.write(writer, name, first);
-    });
-    return report();
-  }
-
- private:
-  void scan() {
-    pieces_.run(table_.rows, piece_, [&](int64_t first, int64_t rows, int index) {
-      workers_[index].source.read(table_, first, rows);
-      for (int64_t i = 0; i < rows; ++i) workers_[index].decode(source_, i, first + i);
-    });
-    float largest = 0;
-    for (const Worker& worker : workers_) largest = std::max(largest, worker.largest);
-    // A source that is FP8 already keeps its scale, and so its codes.
-    const bool same =
-        format_.encoding == Encoding::kFp8 && table_.format.encoding == Encoding::kFp8;
-    fit_tensor_scale(format_, largest);
-    if (same && table_.format.scale > 0) format_.scale = table_.format.scale;
-  }
-
-  ConvertReport report() const {
-    ConvertReport report{.source_table_bytes = table_.bytes(),
-                         .target_table_bytes = table_.rows * row_bytes(format_)};
-    double squares = 0;
-    double squared_error = 0;
-    for (const Worker& worker : workers_) {
-      for (const double sum : worker.loss.squares) squares += sum;
-      for (const double sum : worker.loss.squared_errors) squared_error += sum;
-      report.max_error = std::max<double>(report.max_error, worker.loss.largest);
-    }
-    if (squares > 0) report.relative_error = std::sqrt(squared_error / squares);
-    return report;
-  }
-
-  const StoredMatrix& table_;
-  Codec source_;
-  bool copies_;
-  RowFormat format_;
-  RowDecoder decoder_;
-  bool scans_;
-  int64_t piece_;
-  Pieces pieces_;
-  std::vector<Worker> workers_{Pieces::kMaxWorkers};
-};
 
 JsonObject format_entry(const RowFormat& format, int64_t rows_per_scale) {
   JsonObject entry;
@@ -222,18 +48,13 @@ std::string declare_table(const RowFormat& table, int64_t rows, SafetensorsWrite
   return name;
 }
 
-JsonObject header_of(const LayerDescription& d, const RowFormat& table) {
-  JsonObject header;
-  // The lowest version that describes the file, so that as many releases as possible open it.
-  header.set("version", joins_planes(table) ? 2 : 1)
-      .set("family", d.family)
-      .set("layer", d.layer)
-      .set("dtype", name_of(d.dtype))
+/// All of a layer's header but its table.
+void describe(const LayerDescription& d, JsonObject& header) {
+  header.set("layer", d.layer)
       .set("streams", d.mixer.shape.streams)
       .set("width", d.mixer.shape.width)
       .set("order", d.mixer.shape.order)
       .set("heads_per_order", d.mixer.shape.heads_per_order)
-      .set("row_width", d.mixer.shape.row_width)
       .set("conv_kernel", d.mixer.shape.conv_kernel)
       .set("dilation", d.mixer.shape.dilation)
       .set("vocab_size", d.hash.vocab_size)
@@ -241,12 +62,10 @@ JsonObject header_of(const LayerDescription& d, const RowFormat& table) {
       .set("fill_id", d.hash.fill)
       .set("mask_cuts_own_history", d.hash.mask_cuts_own_history)
       .set("epsilon", double{d.mixer.epsilon})
-      .set("conv_epsilon", double{d.mixer.conv_epsilon})
-      .set("table", table_entry(table));
+      .set("conv_epsilon", double{d.mixer.conv_epsilon});
   for (const StoredMatrix& part : d.mixer.projection) {
     header.append("projection", format_entry(part.format, part.rows_per_scale));
   }
-  return header;
 }
 
 void add_constants(const std::string& stem, const StoredMatrix& matrix, SafetensorsWriter& writer) {
@@ -273,20 +92,9 @@ void add_small_tensors(const LayerDescription& d, SafetensorsWriter& writer) {
   add("conv", DType::kF32, d.mixer.conv, {d.mixer.shape.channels(), d.mixer.shape.conv_kernel});
 }
 
-}  // namespace
-
-ConvertReport convert_checkpoint(const CheckpointSource& source, const std::string& target,
-                                 const ConvertOptions& options) {
-  const LayerDescription layer = read_checkpoint(source);
-  if (!layer.own_overlay.parts.empty()) bad_checkpoint("{}: it has trained rows", source.path);
-  Requantizer table(layer.table, options);
-  expect_fit_target(source.path, target);
-  OutputFile file(target, options.overwrite);
-  SafetensorsWriter writer(file);
+/// Declares all of a layer but its table, and gives the names of the projections' planes.
+std::vector<PlaneNames> declare_layer(const LayerDescription& layer, SafetensorsWriter& writer) {
   add_small_tensors(layer, writer);
-  const std::string rows = declare_table(table.format(), layer.table.rows, writer);
-  writer.declare("table.scale", DType::kF32, {1});
-  if (!options.table_type) add_constants("table", layer.table, writer);
   std::vector<PlaneNames> projection;
   for (const StoredMatrix& part : layer.mixer.projection) {
     const std::string stem = fmt::format("projection.{}", projection.size());
@@ -295,17 +103,87 @@ ConvertReport convert_checkpoint(const CheckpointSource& source, const std::stri
     writer.add(stem + ".scale", DType::kF32, {1}, &part.format.scale);
     add_constants(stem, part, writer);
   }
-  writer.begin(JsonObject().set(kConvertedKey, header_of(layer, table.format()).dump()));
+  return projection;
+}
 
-  for (size_t i = 0; i < projection.size(); ++i) {
-    for (int p = 0; p < kPlanes && !projection[i][p].empty(); ++p) {
-      const std::string& name = projection[i][p];
-      writer.write(name, 0, layer.mixer.projection[i].shards[0][p].data.as<void>(),
-                   writer.bytes_of(name));
+void write_projection(const LayerDescription& layer, const std::vector<PlaneNames>& names,
+                      const SafetensorsWriter& writer) {
+  for (size_t i = 0; i < names.size(); ++i) {
+    for (int p = 0; p < kPlanes && !names[i][p].empty(); ++p) {
+      writer.write(names[i][p], 0, layer.mixer.projection[i].shards[0][p].data.as<void>(),
+                   writer.bytes_of(names[i][p]));
     }
   }
-  const ConvertReport report = table.write(writer, rows);
-  writer.write("table.scale", 0, &table.format().scale, sizeof(float));
+}
+
+void add_trained_rows(const MergedOverlay& rows, int32_t width, SafetensorsWriter& writer) {
+  const auto& [ids, values] = kOwnOverlayNames[1];
+  const int64_t count = std::ssize(rows.ids);
+  writer.add(std::string("table") + ids, DType::kI64, {count}, rows.ids.data());
+  writer.add(std::string("table") + values, DType::kF32, {count, width}, rows.values.data());
+}
+
+void expect_no_overlay_at(const std::string& target, const std::vector<Overlay>& overlays) {
+  for (const Overlay& overlay : overlays) {
+    if (overlay.path.empty() || !is_same_file(overlay.path, target)) continue;
+    bad_value("{}: this is the overlay's file, but the output must be another", target);
+  }
+}
+
+void expect_no_layer_options(const CheckpointSource& source) {
+  if (source.token_map.empty() && !source.zero_centered_norms) return;
+  bad_value("{}: it concerns a layer, and must be left out when a tensor is named",
+            source.token_map.empty() ? "zero_centered_norms" : "token_map");
+}
+
+}  // namespace
+
+ConvertReport convert_checkpoint(const CheckpointSource& source, const std::string& target,
+                                 const ConvertOptions& options) {
+  std::optional<LayerDescription> layer;
+  if (source.tensor) {
+    expect_no_layer_options(source);
+  } else {
+    layer = read_checkpoint(source);
+  }
+  const TableDescription table = layer ? table_of(*layer) : read_table(source);
+
+  // Requantizing rounds away most of a small change, so a checkpoint's trained rows stay beside the
+  // table unless merging is asked for.
+  MergedOverlay merged = merge_overlays(table.identity(), table.own_overlay, options.overlays);
+  const MergedOverlay apart =
+      options.overlays.empty() ? std::exchange(merged, {}) : MergedOverlay{};
+  const Requantizing job{table.matrix, merged, options.table_type, options.decoder_of,
+                         options.progress};
+  RowFormat format = job.target_format();
+
+  expect_fit_target(source.path, target);
+  expect_no_overlay_at(target, options.overlays);
+  OutputFile file(target, options.overwrite);
+  SafetensorsWriter writer(file);
+  const std::string rows = declare_table(format, table.matrix.rows, writer);
+  writer.declare("table.scale", DType::kF32, {1});
+  if (!options.table_type) add_constants("table", table.matrix, writer);
+  if (!apart.ids.empty()) add_trained_rows(apart, format.width, writer);
+
+  // The lowest version that describes the file, so that as many releases as possible open it.
+  const bool is_first_version = layer && !joins_planes(format) && apart.ids.empty();
+  JsonObject header;
+  header.set("version", is_first_version ? 1 : 2)
+      .set("family", table.family)
+      .set("dtype", name_of(table.dtype))
+      .set("row_width", format.width)
+      .set("table", table_entry(format));
+  std::vector<PlaneNames> projection;
+  if (layer) {
+    describe(*layer, header);
+    projection = declare_layer(*layer, writer);
+  }
+  writer.begin(JsonObject().set(kConvertedKey, header.dump()));
+
+  if (layer) write_projection(*layer, projection, writer);
+  const ConvertReport report = job.write(writer, rows, format);
+  writer.write("table.scale", 0, &format.scale, sizeof(float));
   file.commit();
   return report;
 }

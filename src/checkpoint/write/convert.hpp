@@ -4,6 +4,7 @@
 
 #include "base/progress.hpp"
 #include "checkpoint/checkpoint.hpp"
+#include "checkpoint/write/requantize.hpp"
 
 namespace engram {
 
@@ -12,16 +13,10 @@ struct ConvertOptions {
   std::optional<std::string> table_type;  // absent keeps the table's bytes
   bool overwrite = false;
   Progress progress;
+  std::vector<Overlay> overlays;  // to merge into the table
 };
 
-struct ConvertReport {
-  double relative_error = 0;
-  double max_error = 0;
-  int64_t source_table_bytes = 0;
-  int64_t target_table_bytes = 0;
-};
-
-/// Writes the source's layer as the file of families/converted.hpp, a few megabytes at a time.
+/// Writes the source's layer, or the matrix that it names, as the file of families/converted.hpp.
 ConvertReport convert_checkpoint(const CheckpointSource& source, const std::string& target,
                                  const ConvertOptions& options);
 

@@ -15,6 +15,11 @@ struct PlainRows : RowsBase {
     return types.codes == kType && !(kType == DType::kE4M3 && types.scales);
   }
 
+  static void encode(const RowFormat& f, const float* values, const WritableRow& row) {
+    uint8_t* codes = row.plane[kCodes];
+    for (int i = 0, width = f.width; i < width; ++i) store_float(kType, codes, i, values[i]);
+  }
+
 #elif ENGRAM_FOR_CPU
   static int64_t decode_vectors(const RowFormat& f, const RowBytes& row, Output to) {
     const uint8_t* codes = row.plane[kCodes];
@@ -69,11 +74,6 @@ struct Rows<Encoding::kBf16> : PlainRows<Bf16, DType::kBf16> {
   static std::string name(const RowFormat& /*f*/) { return "bf16"; }
 
   static constexpr Variant kVariants[] = {{}};
-
-  static void encode(const RowFormat& f, const float* values, const WritableRow& row) {
-    uint8_t* codes = row.plane[kCodes];
-    for (int i = 0, width = f.width; i < width; ++i) store_float(DType::kBf16, codes, i, values[i]);
-  }
 #endif
 };
 
