@@ -81,7 +81,7 @@ def test_a_deepseek_layer_takes_its_token_map_along(tmp_path, rng):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_file_of_each_version_still_opens(place, version):
-    """Both hold one layer, as the first release with that version wrote it. Never write them anew."""
+    """Both hold one layer, as the first release of that version wrote it. Never write anew."""
     known = json.loads((DATA / "converted_v1.json").read_text())
     path = DATA / f"converted_v{version}.safetensors"
     assert header_of(path)["version"] == version

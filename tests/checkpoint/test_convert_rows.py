@@ -114,7 +114,8 @@ def test_a_matrix_alone(tmp_path, target, rng, table_type):
 
 
 @pytest.mark.parametrize(
-    "option", [{"layer": 1}, {"zero_centered_norms": True}, {"token_map": np.arange(4, dtype=np.int32)}]
+    "option",
+    [{"layer": 1}, {"zero_centered_norms": True}, {"token_map": np.arange(4, dtype=np.int32)}],
 )
 def test_a_matrix_takes_no_option_of_a_layer(checkpoint, target, option):
     with pytest.raises(ValueError, match=f"^{next(iter(option))}: .*when a tensor is named"):

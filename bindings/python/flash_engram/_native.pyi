@@ -103,7 +103,7 @@ def convert(
     target: bytes,
     table_type: str | None,
     overwrite: bool,
-    overlays: Sequence[Overlay],
+    overlays: list[Overlay],
     progress: Callable[[int, int], object] | None,
     /,
 ) -> tuple[float, float, int, int, float]: ...
