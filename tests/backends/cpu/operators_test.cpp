@@ -127,6 +127,31 @@ class Operator : public IsaTest {
   Scratch scratch_;
 };
 
+// A quotient in doubles goes wrong first at a multiple of the size, and just below one.
+TEST_P(Operator, HashIsExactAroundMultiplesOfTheSize) {
+  constexpr int64_t kTokens = 512;
+  const Guarded multipliers(std::vector<int64_t>{1, 0});  // so the mix is the id
+  for (int round = 0; round < 64; ++round) {
+    const int64_t size = (int64_t{1} << 30) - between(0, 1 << round % 30);
+    std::vector<int64_t> tokens(kTokens);
+    for (int64_t t = 0; t < kTokens; ++t) {
+      tokens[t] = (INT64_MAX / size - between(0, 1 << 30)) * (t % 4 < 2 ? size : -size) - t % 2;
+    }
+    const Guarded ids(tokens);
+    const Guarded sizes(std::vector<int64_t>(8, size));
+    const Guarded out(kTokens * sizes.size());
+    HashOp op{{kTokens, 1}, 2, 8, 8};
+    op.ids = ids.ints(8);
+    op.multipliers = multipliers.ints(8);
+    op.sizes = sizes.ints(8);
+    op.hash_ids = out.address();
+    cpu_->operator_kernels().hash(op, fresh_run());
+    for (int64_t t = 0; t < kTokens; ++t) {
+      ASSERT_EQ(out.ints(8)[8 * t], t % 2 == 0 ? 0 : size - 1) << tokens[t] << " mod " << size;
+    }
+  }
+}
+
 // 2^30 is the last size whose remainders are taken in doubles.
 TEST_P(Operator, HashIsExactForSizesOnBothSidesOfTheVectorLimit) {
   for (const int32_t heads : {1, 8, 11}) {

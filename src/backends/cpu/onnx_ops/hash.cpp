@@ -1,8 +1,10 @@
 // NGramHashMapping, dense and packed.
 //
 // No vector unit multiplies to 128 bits, so remainders are taken in doubles, a vector of heads at a
-// time. A mix is high * 2^42 + low, which has the remainder of high * (2^42 mod size) + low. For a
-// size up to 2^30 that is below 2^52, so every step is exact.
+// time. A mix is high * 2^42 + low, which has the remainder of high * weight + low, where the
+// weight is 2^42 mod size, taken between -size / 2 and size / 2. For a size up to 2^30 that sum is
+// at most 2^50 + 2^42, and so exact. With a half added, its quotient is at least 0.5 / size from a
+// whole number, and three roundings move it by less than 0.4 / size. So its floor is exact too.
 #include <array>
 #include <bit>
 
@@ -45,7 +47,8 @@ Heads heads_from(const HashOp& op, int32_t first, int32_t count) {
     heads.in_doubles = heads.in_doubles && range.size <= kLargestSize;
     heads.sizes[i] = static_cast<double>(range.size);
     heads.inverses[i] = 1 / heads.sizes[i];
-    heads.high_weights[i] = static_cast<double>((uint64_t{1} << kLowBits) % range.size);
+    const auto weight = static_cast<double>((uint64_t{1} << kLowBits) % range.size);
+    heads.high_weights[i] = 2 * weight > heads.sizes[i] ? weight - heads.sizes[i] : weight;
     heads.offsets[i] = static_cast<uint64_t>(range.offset) - bit_cast<uint64_t>(kRounder);
   }
   return heads;
@@ -110,15 +113,15 @@ void write_ids(const Heads& heads, const NGrams& ngrams, int64_t tokens, Id* out
   const hn::RebindToUnsigned<decltype(kDoubles)> words;
   const auto sizes = hn::LoadU(kDoubles, heads.sizes);
   const auto inverses = hn::LoadU(kDoubles, heads.inverses);
+  const auto halves = inverses * hn::Set(kDoubles, 0.5);
   const auto high_weights = hn::LoadU(kDoubles, heads.high_weights);
   const auto offsets = hn::LoadU(words, heads.offsets);
   const auto rounder = hn::Set(kDoubles, kRounder);
   for (int64_t t = 0; t < tokens; ++t, out += stride) {
     const auto folded = hn::MulAdd(hn::Set(kDoubles, ngrams.highs[t]), high_weights,
                                    hn::Set(kDoubles, ngrams.lows[t]));
-    const auto nearest = hn::MulAdd(folded, inverses, rounder) - rounder;
-    auto rest = hn::NegMulAdd(nearest, sizes, folded);
-    rest = rest + hn::IfThenElseZero(rest < hn::Zero(kDoubles), sizes);
+    const auto quotient = hn::Floor(hn::MulAdd(folded, inverses, halves));
+    const auto rest = hn::NegMulAdd(quotient, sizes, folded);
     const auto ids = hn::BitCast(words, rest + rounder) + offsets;
     using Unsigned = std::make_unsigned_t<Id>;
     const hn::Rebind<Unsigned, decltype(words)> narrow;
