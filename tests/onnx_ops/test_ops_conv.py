@@ -60,7 +60,7 @@ def test_long_wide_and_deep_shapes(place, layout, lengths, channels, taps):
 def test_the_real_models_filters(place, layout, dilation, dtype):
     """These have kernels of their own, for decoding and for rows that start anywhere."""
     sizes = {"layout": layout, "channels": 264, "taps": (4, dilation)}
-    for seed, lengths in enumerate([[1] * 3, [1], [9] * 2, [37] * 3, [64]]):
+    for seed, lengths in enumerate([[1] * 3, [1], [4] * 3, [9] * 2, [37] * 3, [64]]):
         assert_right(conv_case(seed, dtype, lengths=lengths, everything=seed == 0, **sizes), place)
 
 
@@ -150,7 +150,7 @@ def test_malformed_offsets_on_the_device_give_nan_and_keep_the_state(place, offs
 
 
 @pytest.mark.resident
-@pytest.mark.parametrize("lengths", [[1, 1], [30, 20]])
+@pytest.mark.parametrize("lengths", [[1, 1], [3, 2], [30, 20]])
 def test_malformed_offsets_with_a_real_models_filter(place, lengths):
     case = conv_case(0, layout="packed", lengths=lengths, channels=16, taps=(4, 3), everything=True)
     assert_nan_and_the_old_state(case, (0, 99, sum(lengths)), place)

@@ -10,14 +10,28 @@ from support.operators import Case, assert_same, assert_within_bound
 TYPES = pytest.mark.parametrize("dtype", DTYPES)
 
 
+def assert_right(case, place):
+    """The outputs start as ones, so that zeros must be written."""
+    output, *states = convolved(case)
+    ones = tuple(np.ones(result.shape, case["input"].dtype) for result in (output, *states))
+    found = case.run(place, out=ones)
+    assert_within_bound(found[0], output, case)
+    assert_same(found[1:], states, case)
+
+
 @TYPES
 def test_random_cases_agree_with_arithmetic(place, dtype):
     first = 12 * DTYPES.index(dtype)
     for case in later_conv_cases(range(first, first + 12), dtype):
-        found, (output, *states) = case.run(place), convolved(case)
-        assert (found[0].dtype, found[0].shape) == (case["input"].dtype, output.shape)
-        assert_within_bound(found[0], output, case)
-        assert_same(found[1:], states, case)
+        assert_right(case, place)
+
+
+@pytest.mark.parametrize("layout", ["first", "last"])
+@pytest.mark.parametrize("taps", [(4, 1), (4, 3), (3, 2)])
+def test_drafts_shorter_and_longer_than_their_window(place, layout, taps):
+    sizes = {"layout": layout, "taps": taps, "channels": 136, "everything": True}
+    for length in (1, 2, 4, 7):
+        assert_right(window_case(length, "float16", window=4, lengths=[length] * 2, **sizes), place)
 
 
 def test_a_window_holds_the_state_after_each_of_the_last_tokens(place):

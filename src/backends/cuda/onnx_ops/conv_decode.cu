@@ -1,12 +1,18 @@
-// The convolution of one token a sequence, where the state is most of the bytes. A thread holds the
-// state of a pack of channels in registers, and loads all of it before it stores any, so the
-// present may be the past. The order of operations is convolve_at's.
+// The convolution of one token a sequence, or of drafts of one length with channels last. There the
+// state is most of the bytes. A thread holds the state of a pack of channels in registers, and
+// loads all of it before it stores any, so the present may be the past. The order of operations is
+// convolve_at's.
 #include "backends/cuda/onnx_ops/conv_four_taps.cuh"
 
 namespace engram::cuda {
 namespace {
 
 constexpr int kThreads = 64;
+constexpr int kMostTokens = 8;  // of a sequence
+
+struct Args : Checked<ConvOp> {
+  int32_t length;
+};
 
 /// With channels last, each entry of the state is a pack.
 template <class T, int kHistory>
@@ -32,11 +38,11 @@ struct EntryPacks {
     packs[kHistory - 1] = x;
   }
 
-  __device__ void write(const ConvOp& op, int64_t b, int64_t channel) {
+  __device__ void write(const ConvOp& op, T* states, int64_t b, int64_t channel) {
     if (channel >= op.channels) return;
-    T* present = op.present.as<T>() + b * kHistory * op.channels + channel;
+    T* to = states + b * kHistory * op.channels + channel;
 #pragma unroll
-    for (int i = 0; i < kHistory; ++i) packs[i].write(present + i * op.channels);
+    for (int i = 0; i < kHistory; ++i) packs[i].write(to + i * op.channels);
   }
 };
 
@@ -96,13 +102,13 @@ struct ChannelRuns {
     }
   }
 
-  __device__ void write(const ConvOp& op, int64_t b, int64_t channel) {
+  __device__ void write(const ConvOp& op, T* states, int64_t b, int64_t channel) {
+    __syncwarp();  // for the last write's reads of the tile
 #pragma unroll
     for (int i = 0; i < kHistory; ++i) tile()[lane() * kHistory + i] = packs[i];
     __syncwarp();
-    for_each_pack(op, b, channel, [&](int i, int64_t at) {
-      tile()[i * kWarp + lane()].write(op.present.as<T>() + at);
-    });
+    for_each_pack(op, b, channel,
+                  [&](int i, int64_t at) { tile()[i * kWarp + lane()].write(states + at); });
   }
 
  private:
@@ -130,68 +136,94 @@ struct ChannelRuns {
   }
 };
 
-template <class T, int kDilation, template <class, int> class State>
-__global__ void __launch_bounds__(kThreads)
-    conv_decode_kernel(const __grid_constant__ Checked<ConvOp> op) {
+/// Without the loop over a draft's tokens it needs a quarter fewer registers, and an H100 then runs
+/// 64 sequences of 10240 channels in one wave.
+template <class T, int kDilation, template <class, int> class State, bool kIsDraft>
+__global__ void __launch_bounds__(kThreads) conv_decode_kernel(const __grid_constant__ Args op) {
   using P = Pack<T>;
+  constexpr int kHistory = (kTaps - 1) * kDilation;
+  const int length = kIsDraft ? op.length : 1;
   const int64_t b = blockIdx.y;
   const int64_t channel = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * P::kSize;
   const bool active = channel < op.channels;
+  // With one token, an input with channels first is also one with channels last.
+  const T* input = op.input.as<const T>() + b * length * op.input_width() + channel;
+  T* output = op.output.as<T>() + b * length * op.channels + channel;
+  T* update = op.state_update.as<T>() + b * op.capacity * op.channels + channel;
   pdl_wait();
 
-  // With one token, an input with channels first is also one with channels last.
-  State<T, (kTaps - 1) * kDilation> state;
+  State<T, kHistory> state;
   P x{}, bias{}, weights[kTaps] = {};
   state.read(op, b, channel);
   if (active) {
-    x = P::read(op.input.as<const T>() + b * op.input_width() + channel);
+    x = P::read(input);
     if (op.bias) bias = P::read(op.bias.as<const T>() + channel);
 #pragma unroll
     for (int i = 0; i < kTaps; ++i) {
       weights[i] = P::read(op.weight.as<const T>() + channel * kTaps + i * P::kSize);
     }
+#pragma unroll 1
+    for (int t = 1; t < length; ++t) prefetch(input + t * op.input_width());
   }
   const bool good = op.is_good();
+  const int captured = captured_tokens(op.capture_count, op.capacity, {b, 0, good ? length : 0});
   state.arrange();
 
-  Floats<P::kSize> sums = bias.floats();
-#pragma unroll
-  for (int c = 0; c < P::kSize; ++c) {
-#pragma unroll
-    for (int j = 0; j < kTaps; ++j) {
-      const float sample = j == kTaps - 1 ? element_of(&x, c) : state.at(j * kDilation, c);
-      sums[c] = fmaf(element_of(weights, c * kTaps + j), sample, sums[c]);
-    }
-    if (op.silu) sums[c] = quick_silu(sums[c]);
-  }
-  if (good) state.push(x);
-  if (op.present) state.write(op, b, channel);
-  if (!active) return;
-  (good ? P::of(sums.at) : P::nan()).write(op.output.as<T>() + b * op.channels + channel);
-  const int64_t captured = captured_tokens(op.capture_count, op.capacity, {b, b, good ? 1 : 0});
 #pragma unroll 1
-  for (int i = 0; i < op.capacity; ++i) {
-    (i < captured ? x : P{})
-        .write(op.state_update.as<T>() + (b * op.capacity + i) * op.channels + channel);
+  for (int t = 0; t < length; ++t) {
+    if (active && t > 0) x = P::read(input + t * op.input_width());
+    Floats<P::kSize> sums = bias.floats();
+#pragma unroll
+    for (int c = 0; c < P::kSize; ++c) {
+#pragma unroll
+      for (int j = 0; j < kTaps; ++j) {
+        const float sample = j == kTaps - 1 ? element_of(&x, c) : state.at(j * kDilation, c);
+        sums[c] = fmaf(element_of(weights, c * kTaps + j), sample, sums[c]);
+      }
+      if (op.silu) sums[c] = quick_silu(sums[c]);
+    }
+    if (active) (good ? P::of(sums.at) : P::nan()).write(output + t * op.channels);
+    if (active && t < captured) x.write(update + t * op.channels);
+    if (good) state.push(x);
+    const int slot = op.earlier_states - (length - 1 - t);
+    if (!op.present || slot < 0) continue;
+    const bool is_last = t == length - 1;
+    state.write(op, is_last ? op.present.as<T>() : op.earlier.as<T>() + slot * op.state_elements(),
+                b, channel);
+  }
+  if (!active) return;
+#pragma unroll 1
+  for (int i = captured; i < op.capacity; ++i) P{}.write(update + i * op.channels);
+#pragma unroll 1
+  for (int slot = 0; slot <= op.earlier_states - length; ++slot) {  // zeros, in either layout
+    EntryPacks<T, kHistory>{}.write(op, op.earlier.as<T>() + slot * op.state_elements(), b,
+                                    channel);
   }
 }
 
 }  // namespace
 
-bool conv_output_and_state_of_one_token(const Checked<ConvOp>& op, const Stream& stream) {
+bool conv_output_and_state_in_registers(const Checked<ConvOp>& op, const Stream& stream) {
+  const auto& [tokens, sequences, offsets] = op.spans;
+  const bool is_draft =
+      op.channels_last && !offsets && tokens > 0 && tokens <= kMostTokens * sequences;
   const int64_t row_bytes = bytes_of(op.dtype, op.channels);
   const int64_t across = ceil_div(row_bytes, 16 * kThreads);
-  if (op.spans.tokens != op.spans.sequences || !has_four_taps(op) || op.earlier ||
-      op.spans.sequences > UINT16_MAX || across > INT32_MAX ||
+  if ((tokens != sequences && !is_draft) || !has_four_taps(op) || sequences > UINT16_MAX ||
+      across > INT32_MAX ||
       !all_aligned(16, row_bytes, bytes_of(op.dtype, op.skipped_channels), op.input.as<void>(),
                    op.weight.as<void>(), op.bias.as<void>(), op.past.as<void>(),
                    op.output.as<void>(), op.present.as<void>(), op.state_update.as<void>())) {
     return false;
   }
+  const Args args{op, int32_t(tokens / sequences)};
   with_four_taps(op, [&]<class T, int kDilation>(T, std::integral_constant<int, kDilation>) {
-    launch(op.state_channels_last ? conv_decode_kernel<T, kDilation, EntryPacks>
-                                  : conv_decode_kernel<T, kDilation, ChannelRuns>,
-           {dim3(across, op.spans.sequences), kThreads}, stream, op);
+    constexpr void (*kKernels[2][2])(Args) = {{conv_decode_kernel<T, kDilation, ChannelRuns, false>,
+                                               conv_decode_kernel<T, kDilation, ChannelRuns, true>},
+                                              {conv_decode_kernel<T, kDilation, EntryPacks, false>,
+                                               conv_decode_kernel<T, kDilation, EntryPacks, true>}};
+    launch(kKernels[op.state_channels_last][args.length > 1],
+           {dim3(across, op.spans.sequences), kThreads}, stream, args);
   });
   return true;
 }

@@ -87,27 +87,45 @@ __global__ void __launch_bounds__(kThreads)
   asm volatile("cp.async.wait_all;" ::: "memory");
   __syncthreads();
 
-  if (active) {
-    T* output = op.output.as<T>() + op.output_index(s, 0, channel);
-    T* entries = tile + threadIdx.x * (op.state_channels_last ? 1 : int(op.history()));
+  const auto write_state = [&](T* state) {
+    __syncthreads();
+    for_each_pack<T>(op, b, first, [&](uint32_t in_tile, int64_t in_state) {
+      Pack<T>::read(tile + in_tile).write(state + in_state);
+    });
+  };
+  T* output = op.output.as<T>() + op.output_index(s, 0, channel);
+  T* update = op.state_update.as<T>() + b * op.capacity * op.channels + channel;
+  T* entries = tile + threadIdx.x * (op.state_channels_last ? 1 : int(op.history()));
+  const int length = s.length;
+  const int captured = captured_tokens(op.capture_count, op.capacity, s);
 #pragma unroll 1
-    for (int left = s.length; left > 0; --left) {
-      *output = filter.step(op, x, entries, op.state_channels_last ? kThreads : 1);
-      output += op.channels_last ? op.channels : 1;
-      at += op.channels_last ? op.input_width() : 1;
-      if (left > 1) x = op.input.as<const T>()[at];
+  for (int t = 0; t < length; ++t) {
+    const T current = x;
+    const int left = length - 1 - t;
+    at += op.channels_last ? op.input_width() : 1;
+    if (left > 0) x = op.input.as<const T>()[at];
+    if (active) {
+      *output = filter.step(op, current, entries, op.state_channels_last ? kThreads : 1);
+      if (t < captured) update[t * op.channels] = current;
     }
-#pragma unroll 1
-    for (int64_t token = b; !good && token < op.spans.tokens; token += op.spans.sequences) {
-      op.output.as<T>()[token * op.channels + channel] = from_float<T>(NAN);
-    }
-    write_conv_captures<T>(op, s, channel);
+    output += op.channels_last ? op.channels : 1;
+    if (left == 0 || left > op.earlier_states) continue;
+    write_state(op.earlier.as<T>() + (op.earlier_states - left) * op.state_elements());
+    __syncthreads();  // before the next step changes the tile
   }
-  if (!op.present) return;
-  __syncthreads();
-  for_each_pack<T>(op, b, first, [&](uint32_t in_tile, int64_t in_state) {
-    Pack<T>::read(tile + in_tile).write(op.present.as<T>() + in_state);
-  });
+  if (op.present) write_state(op.present.as<T>());
+#pragma unroll 1
+  for (int slot = 0; slot <= op.earlier_states - length && slot < op.earlier_states; ++slot) {
+    T* zeros = op.earlier.as<T>() + slot * op.state_elements();
+    for_each_pack<T>(op, b, first, [&](uint32_t, int64_t at) { Pack<T>{}.write(zeros + at); });
+  }
+  if (!active) return;
+#pragma unroll 1
+  for (int i = captured; i < op.capacity; ++i) update[i * op.channels] = T{};
+#pragma unroll 1
+  for (int64_t token = b; !good && token < op.spans.tokens; token += op.spans.sequences) {
+    op.output.as<T>()[token * op.channels + channel] = from_float<T>(NAN);
+  }
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ void conv_state(const Checked<ConvOp>& op, const Stream& stream);
 bool conv_output_by_packs(const Checked<ConvOp>& op, bool with_state, const Stream& stream);
 bool conv_output_by_row_packs(const Checked<ConvOp>& op, bool with_state, const Stream& stream);
 bool conv_output_by_rows(const ConvOp& op, const Stream& stream);
-bool conv_output_and_state_of_one_token(const Checked<ConvOp>& op, const Stream& stream);
+bool conv_output_and_state_in_registers(const Checked<ConvOp>& op, const Stream& stream);
 bool conv_output_and_state_by_steps(const Checked<ConvOp>& op, const Stream& stream);
 bool gather_rows(const GatherOp& op, const Stream& stream);
 

@@ -6,7 +6,7 @@ namespace engram::cuda {
 namespace {
 
 void launch_conv(const Checked<ConvOp>& op, const Stream& stream) {
-  if (conv_output_and_state_of_one_token(op, stream) ||
+  if (conv_output_and_state_in_registers(op, stream) ||
       conv_output_and_state_by_steps(op, stream)) {
     return;
   }
