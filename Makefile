@@ -8,10 +8,12 @@ found_nvcc := $(shell PATH="$$PATH:/usr/local/cuda/bin" command -v nvcc)
 # An nvcc before 12.5 is passed over, as in cmake/Cuda.cmake.
 old_nvcc := $(if $(found_nvcc),$(shell "$(found_nvcc)" --version | grep -E 'release (.|1[01]|12\.[0-4])[.,]'))
 NVCC ?= $(if $(old_nvcc),,$(found_nvcc))
-CUDA ?= $(if $(NVCC)$(old_nvcc)$(shell command -v nvidia-smi),ON,OFF)
+has_gpu := $(shell command -v nvidia-smi)
+CUDA ?= $(if $(NVCC)$(old_nvcc)$(has_gpu),ON,OFF)
 
 bin := $(abspath $(VENV))/bin
 with_package := PYTHONPATH=$(abspath $(BUILD))/python
+peers := $(VENV)/test.done $(if $(has_gpu),$(VENV)/gpu.done)
 
 # Without a recent CUDA toolkit, PyPI's compiler is used. It has a folder of its own, since PyTorch
 # puts other versions of the same libraries into the environment.
@@ -35,12 +37,12 @@ demo: build ## Run a checkpoint of the real shape on real text, on the GPU if th
 	  --device auto --random-hidden 0 --repeat 3 --compare
 
 test: tests_flag = -DENGRAM_TESTS=ON
-test: test-packages $(VENV)/test.done build ## Run every test
+test: test-packages $(peers) build ## Run every test
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	$(with_package) $(bin)/pytest $(PYTEST_ARGS)
 
 bench: tests_flag = -DENGRAM_TESTS=ON
-bench: test-packages $(VENV)/test.done build ## Measure against the peers; ARGS=--help for more
+bench: test-packages $(peers) build ## Measure against the peers; ARGS=--help for more
 	$(with_package) $(bin)/python -m bench --out $(BUILD)/bench --scratch $(BUILD)/scratch $(ARGS)
 
 build: configure ## Build the library, the command and the Python package
@@ -84,6 +86,10 @@ $(VENV)/bin/pip: | packages
 
 $(VENV)/%.done: requirements/%.txt requirements/build.txt | $(VENV)/bin/pip
 	$(bin)/pip install --no-compile -q -r $<
+	touch $@
+
+$(VENV)/gpu.done: requirements/gpu.txt $(VENV)/test.done
+	$(bin)/pip install --no-compile -q --force-reinstall --no-deps -r $<
 	touch $@
 
 # The links are names that nvcc and CMake expect of a toolkit, and that wheels cannot hold.

@@ -44,7 +44,7 @@ class Recorder:
     """Stands between a client's ONNX Runtime and its plug-in."""
 
     def __init__(self, client):
-        self.called, self.first_outputs, self._kept = set(), set(), []
+        self.called, self.first_names, self._kept = set(), set(), []
         ep_table = client.call(DECLARED["GetEpApi"][1])
         self._real = {"Core": client.table, "ForEps": ctypes.cast(ep_table, ctypes.POINTER(Word))}
         self._ours = {table: (Word * 512)() for table in self._real}
@@ -69,12 +69,13 @@ class Recorder:
         self._kept.append(ctypes.CFUNCTYPE(Word, *[Word] * count)(function))
         return ctypes.cast(self._kept[-1], ctypes.c_void_p).value
 
-    def _note_first_output(self, node):
-        """The plug-in asks only for the name of an output that it lacks, and it has them all."""
+    def _note_first_name(self, kind, node):
+        """The plug-in asks only for the name of an array that it lacks, and a build of the release
+        may have none."""
         name, size = ctypes.create_string_buffer(64), Word(64)
-        function = self._passing_on("KernelInfo_GetOutputName")
+        function = self._passing_on(f"KernelInfo_Get{kind}Name")
         function(node, 0, ctypes.addressof(name), ctypes.addressof(size))
-        self.first_outputs.add(name.value)
+        self.first_names.add((kind, name.value))
 
     def _passing_on(self, name):
         table, position, count = DECLARED[name]
@@ -82,8 +83,8 @@ class Recorder:
 
         def function(*arguments):
             self.called.add(name)
-            if name == "KernelInfo_GetOutputCount":
-                self._note_first_output(arguments[0])
+            if counted := re.fullmatch(r"KernelInfo_Get(Input|Output)Count", name):
+                self._note_first_name(counted[1], arguments[0])
             return (
                 ctypes.addressof(self._ours["ForEps"]) if name == "GetEpApi" else real(*arguments)
             )
@@ -141,6 +142,15 @@ def test_every_declared_function_is_called_and_does_its_work(model, tmp_path, ca
         # No input makes ONNX Runtime fail a call of the plug-in, so this one is called from here.
         status = client.call(DECLARED["CreateStatus"][1], 1, b"a message")
         assert ctypes.string_at(client.call(DECLARED["GetErrorMessage"][1], status)) == b"a message"
-    assert {b"row_ids", b"gated", b"mixed"} <= recorders[0].first_outputs
+    assert {("Input", b"key"), ("Output", b"gated")} <= recorders[0].first_names
     called = set.union({"GetErrorMessage"}, *(recorder.called for recorder in recorders))
     assert called == set(DECLARED)
+
+
+def test_a_release_with_an_older_interface_is_refused(tmp_path):
+    client, signature = Client(tmp_path), ctypes.CFUNCTYPE(Word, ctypes.c_uint32)
+    get_real = signature(client.base[0])
+    get_older = signature(lambda version: get_real(version) if version < VERSION else 0)
+    client.base[0] = ctypes.cast(get_older, ctypes.c_void_p).value
+    with pytest.raises(RuntimeError, match="^FlashEngram needs ONNX Runtime 1.29 or later$"):
+        client.add_custom_ops(0)
