@@ -43,6 +43,7 @@ test: test-packages $(peers) build ## Run every test
 
 bench: tests_flag = -DENGRAM_TESTS=ON
 bench: test-packages $(peers) build ## Measure against the peers; ARGS=--help for more
+	scripts/install-packages requirements/apt-bench.txt
 	$(with_package) $(bin)/python -m bench --out $(BUILD)/bench --scratch $(BUILD)/scratch $(ARGS)
 
 build: configure ## Build the library, the command and the Python package

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-def _status_bytes(field: str) -> int:
+def status_bytes(field: str) -> int:
     (kibibytes,) = re.findall(rf"^{field}:\s+(\d+)", Path("/proc/self/status").read_text(), re.M)
     return int(kibibytes) * 1024
 
@@ -20,9 +20,9 @@ def peak_host_bytes(call: Callable[[], object]) -> int:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = _status_bytes("VmRSS")
+    before = status_bytes("VmRSS")
     call()
-    return _status_bytes("VmHWM") - before
+    return status_bytes("VmHWM") - before
 
 
 def peak_cuda_bytes(call: Callable[[], object]) -> int:

@@ -1,143 +1,258 @@
-"""Rows from a 4 GB file of random bytes, beside page faults on the same file and beside fio."""
+"""Rows from a file of 8 GB, cached and cold, beside a host table, a mapping, vLLM's reader and fio.
 
-import json
+Our lookups dequantize their rows. The mapping and vLLM's reader only gather the stored bytes.
+"""
+
 import mmap
 import os
 import shutil
-import subprocess
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import sys
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import flash_engram as fe
-from bench import OURS, Result, Settings, describe, time_calls
-from bench.layers import QWEN
-from bench.suites._sparse import sparse_table
+from bench import OURS, Result, Settings, describe, time_calls, time_graphs
+from bench.layers import FAMILIES, Family
+from bench.memory import status_bytes
+from bench.suites._disk_peers import Mapping, VllmReader, fio_us_per_read, pages_of, planes_of
 
-GROUP = "Table on disk"
 TEXT = Path(__file__).parents[2] / "examples/data/alice.ids"
+CACHE_BYTES = 256 << 20  # the default
+
+Call = Callable[[], Any]
+Gather = Callable[[np.ndarray], list[list[np.ndarray]]]  # from ids to blocks of stored rows
 
 
-class PageFaults:
-    """Indexes a mapping of the file on each of the threads."""
-
-    def __init__(self, table: Any, rows: int, threads: int, advice: int) -> None:
-        with table.path.open("rb") as file:
-            self.mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        self.mapping.madvise(advice)
-        self._rows = np.ndarray((rows, QWEN.row_width), np.uint8, self.mapping, table.start)
-        self._threads = threads
-        self._pool = ThreadPoolExecutor(threads)
-
-    def __call__(self, ids: np.ndarray) -> np.ndarray:
-        take = partial(self._rows.take, axis=0)
-        return np.concatenate(list(self._pool.map(take, np.array_split(ids, self._threads))))
+def read_through(path: Path) -> None:
+    with path.open("rb", buffering=0) as file:
+        buffer = bytearray(1 << 24)
+        while file.readinto(buffer):
+            pass
 
 
-def fill(table: Any, size: int) -> None:
-    random = np.random.default_rng(0).bit_generator
-    with table.path.open("r+b") as file:
-        file.seek(table.start)
-        for done in range(0, size, 1 << 26):
-            file.write(random.random_raw(1 << 23).view(np.uint8)[: size - done].data)
-        file.flush()
-        os.fsync(file.fileno())
+class Prompts:
+    """Each call fills `ids` with the row ids of a prompt whose rows no earlier one had."""
+
+    def __init__(self, hasher: fe.Hasher, kind: str, tokens: int) -> None:
+        self._hasher = hasher
+        self._text = np.fromfile(TEXT, np.int64, sep=" ") if kind == "text" else None
+        self._tokens = tokens
+        self._random = np.random.default_rng()
+        self.ids = np.empty(tokens * hasher.heads, np.int64)
+        self()
+
+    def __call__(self) -> None:
+        size = self._hasher.vocab_size
+        tokens = self._random.integers(size, size=self._tokens)
+        if self._text is not None:
+            # A shift of the vocabulary gives new n-grams, which repeat as the text's do.
+            start = self._random.integers(len(self._text) - self._tokens)
+            tokens = (self._text[start : start + self._tokens] + tokens[0]) % size
+        self.ids[:] = self._hasher(tokens[None]).ravel()
 
 
-def evict(path: Path, peers: dict[str, PageFaults]) -> None:
-    for peer in peers.values():
-        peer.mapping.madvise(mmap.MADV_DONTNEED)  # a page that is mapped would stay
-    with path.open("rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def fio_us_per_read(path: Path, settings: Settings) -> float | None:
-    """Direct random reads of one page, with as many threads and as deep a queue as ours."""
-    if not shutil.which("fio"):
-        return None
-    options = (
-        "--name=limit --readonly --rw=randread --bs=4k --direct=1 --ioengine=libaio --iodepth=256 "
-        "--iodepth_batch_submit=64 --iodepth_batch_complete_max=256 --norandommap --time_based "
-        f"--group_reporting --output-format=json --numjobs={settings.threads} "
-        f"--runtime={round(settings.seconds * 1000)}ms --filename={path.name}"
-    )
-    report = json.loads(subprocess.check_output(["fio", *options.split()], cwd=path.parent))
-    return 1e6 / float(report["jobs"][0]["read"]["iops"])
+def lookup(table: fe.Table, ids: Any) -> Call:
+    return partial(table.lookup, ids, out=table.lookup(ids))
 
 
 class Bench:
-    def __init__(self, table: Any, settings: Settings) -> None:
-        self.table, self.settings = table, settings
-        self.uncached = fe.Layer.load(table.path.parent, table="disk", cache_bytes=0)
-        self.peers = {
-            name: PageFaults(table, self.uncached.table_rows, settings.threads, advice)
-            for name, advice in (
-                ("page faults", mmap.MADV_NORMAL),
-                ("MADV_RANDOM", mmap.MADV_RANDOM),
-            )
-        }
-        self.random = np.random.default_rng()
-        self.text = np.array(TEXT.read_text().split(), np.int64)
+    """One family's file. Each state of the file is a method, which gives a Result's fields."""
 
-    def row_ids(self, kind: str, tokens: int) -> Any:
-        if kind == "text":
-            ids = self.text[self.random.integers(len(self.text) - tokens) :][:tokens]
-        else:
-            ids = self.random.integers(QWEN.vocab_size, size=tokens)
-        return self.uncached.row_ids(ids[None]).ravel()
+    def __init__(self, family: Family, settings: Settings, most_tokens: int) -> None:
+        self.settings = settings
+        self.folder = family.checkpoint(settings, None if settings.quick else 8_000_000_000)
+        self.path = self.folder / "model.safetensors"
+        self.hasher = fe.Hasher.load(self.folder)
+        self.mapping = Mapping(self.path, settings.threads)
+        self.warmed: dict[str, dict[str, fe.Table]] = {}  # by device
+        self.peers: dict[str, Gather] = {"mapping": self.mapping}
+        if settings.vllm:
+            sizes = self.open().rows, most_tokens * family.heads
+            self.peers["vLLM"] = VllmReader(settings.vllm, self.path, *sizes)
 
-    def measure(self, state: str, kind: str, tokens: int) -> dict[str, Any]:
-        layer = self.uncached
-        if state == "row cache":
-            layer = fe.Layer.load(self.table.path.parent, table="disk")
-        ids = self.row_ids(kind, tokens)
-        out = layer.lookup_stored(ids)
-        np.testing.assert_array_equal(out, self.peers["MADV_RANDOM"](ids))
+    def open(self, path: Path | None = None, placement: str = "disk", **options: Any) -> fe.Table:
+        return fe.Table.load(path or self.folder, placement=placement, progress=False, **options)
+
+    def warm(self, device: str) -> dict[str, fe.Table]:
+        """Ours has used every page, and its cache of rows is full of other rows."""
+        if device not in self.warmed:
+            self.warmed.clear()
+            read_through(self.path)
+            self.mapping.hold_pages()
+            host, ours = self.open(placement="host", device=device), self.open(device=device)
+            every_page = np.arange(0, ours.rows, mmap.PAGESIZE // ours.row_bytes)
+            for ids in 2 * np.array_split(every_page, 64):
+                ours.lookup_stored(ids)
+            self.warmed[device] = {OURS: ours, "host table": host}
+        return self.warmed[device]
+
+    def evict(self, path: Path) -> None:
+        """Pages that are mapped would stay, and so the tables that have mapped many are closed."""
+        self.warmed.clear()
+        self.mapping.forget_pages()
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def peer_calls(self, table: fe.Table, ids: np.ndarray) -> dict[str, Call]:
+        ours = table.lookup_stored(ids)
+        for name, peer in self.peers.items():
+            if not np.array_equal(ours, np.block(peer(ids))):
+                raise AssertionError(f"{name} gives other rows than ours")
+        return {name: partial(peer, ids) for name, peer in self.peers.items()}
+
+    def cached(self, prompts: Prompts) -> dict[str, Any]:
+        tables = self.warm("cpu")
+        calls = {name: lookup(table, prompts.ids) for name, table in tables.items()}
+        calls |= self.peer_calls(tables[OURS], prompts.ids)
+        return {"times": time_calls(calls, self.settings.seconds, before=prompts)}
+
+    def cached_to_cuda(self, prompts: Prompts) -> dict[str, Any]:
+        ids = torch.from_numpy(prompts.ids).cuda()
+        ours, host = (lookup(table, ids) for table in self.warm("cuda").values())
+        if not torch.equal(ours(), host()):
+            raise AssertionError("the host table gives other rows")
 
         def before() -> None:
-            ids[:] = self.row_ids(kind, tokens)
-            if state == "cold":
-                evict(self.table.path, self.peers)
-            elif state == "row cache":
-                layer.lookup_stored(ids, out=out)
+            prompts()
+            ids.copy_(torch.from_numpy(prompts.ids))
 
-        peers = {name: partial(peer, ids) for name, peer in self.peers.items()}
-        calls = {OURS: partial(layer.lookup_stored, ids, out=out), **peers}
+        calls = {OURS: lambda _: ours(), "host table": lambda _: host()}
+        return {"times": time_graphs(calls, self.settings.seconds, steps=1, before=before)}
+
+    def just_opened(self, prompts: Prompts) -> dict[str, Any]:
+        """The file is cached, but the process has yet to map its pages."""
+        read_through(self.path)
+        tables = [self.open()]
+        out = tables[0].lookup(prompts.ids)
+        calls: dict[str, Call] = {OURS: lambda: tables[0].lookup(prompts.ids, out=out)}
+        calls["mapping"] = partial(self.mapping, prompts.ids)
+
+        def before() -> None:
+            prompts()
+            self.mapping.forget_pages()
+            tables[0] = self.open()
+            tables[0].reserve(len(prompts.ids))
+
+        return {"times": time_calls(calls, self.settings.seconds, before=before)}
+
+    def memory(self, prompts: Prompts) -> dict[str, Any]:
+        """The process's growth over a run that fills the cache, and over one ten times as long."""
+        read_through(self.path)
+        out = self.open().lookup(prompts.ids)
+        start = {kind: status_bytes(kind) for kind in ("RssAnon", "VmPTE")}
+        table = self.open(cache_bytes=CACHE_BYTES)
+        notes = {"cache and scratch, MB": CACHE_BYTES + table.workspace_bytes(len(prompts.ids))}
+        for name, calls in (("16 prompts, MB", 16), ("160 prompts, MB", 144)):
+            for _ in range(calls):
+                prompts()
+                table.advise(prompts.ids[: len(prompts.ids) // 16])
+                table.lookup(prompts.ids, out=out)
+            notes[name] = status_bytes("RssAnon") - start["RssAnon"]
+        notes["page tables, MB"] = status_bytes("VmPTE") - start["VmPTE"]
+        return {"notes": {name: size / 1e6 for name, size in notes.items()}}
+
+    def time_cold(self, path: Path, calls: dict[str, Call], prompts: Prompts) -> dict[str, Any]:
+        """The limit is the time that fio takes for as many pages, by its rate before and after."""
+        planes = planes_of(path)
+        pages: list[int] = []
+
+        def before() -> None:
+            prompts()
+            pages.append(pages_of(planes, prompts.ids))
+            self.evict(path)
+
+        def fio() -> list[float]:
+            fills_queue = len(prompts.ids) > 256
+            if not (fills_queue and shutil.which("fio")):
+                return []
+            return [fio_us_per_read(path, self.settings.threads)]
+
+        self.evict(path)
+        per_read = fio()
         times = time_calls(calls, self.settings.seconds, before=before)
-        distinct = np.mean([len(np.unique(self.row_ids(kind, tokens))) for _ in range(10)])
-        per_read = fio_us_per_read(self.table.path, self.settings) if state == "cold" else None
-        return {
-            "times": times,
-            "floor_us": per_read and per_read * distinct,
-            "notes": {"distinct rows": distinct, "µs a row": times[OURS].median / len(ids)},
-        }
+        per_read += fio()
+        floor = float(np.mean(pages) * np.mean(per_read)) if per_read else None
+        return {"times": times, "floor_us": floor, "notes": {"pages": np.mean(pages)}}
+
+    def cold(self, prompts: Prompts) -> dict[str, Any]:
+        table = self.open(cache_bytes=0)
+        calls = {OURS: lookup(table, prompts.ids), **self.peer_calls(table, prompts.ids)}
+        return self.time_cold(self.path, calls, prompts)
+
+    def converted(self, prompts: Prompts) -> dict[str, Any]:
+        """Cold, with each row's codes and scales side by side."""
+        path = self.folder.with_suffix(".safetensors")
+        if not path.exists():
+            fe.convert(self.folder, path, progress=False)
+        table = self.open(path, cache_bytes=0)
+        if not np.array_equal(table.lookup(prompts.ids), self.open().lookup(prompts.ids)):
+            raise AssertionError("the converted file gives other rows")
+        return self.time_cold(path, {OURS: lookup(table, prompts.ids)}, prompts)
+
+    def advised(self, prompts: Prompts) -> dict[str, Any]:
+        """Cold, but the lookup comes only once its advice has been followed."""
+        table = self.open()
+        call = lookup(table, prompts.ids)
+        start = table.stats()
+        took: list[tuple[float, float]] = []
+
+        def before() -> None:
+            prompts()
+            self.evict(self.path)
+            begun = time.perf_counter()
+            table.advise(prompts.ids)
+            returned = time.perf_counter()
+            while table.stats()["advice_pending"]:
+                time.sleep(0.001)
+            took.append((returned - begun, time.perf_counter() - begun))
+
+        times = time_calls({OURS: call}, self.settings.seconds, before=before)
+        end = table.stats()
+        rows, hits = (end[key] - start[key] for key in ("rows", "hits"))
+        advise, reading = np.median(took, axis=0) * 1e6
+        notes = {"rows read": (rows - hits) / len(took), "advise, µs": advise}
+        return {"times": times, "notes": notes | {"reading ahead, µs": reading}}
 
 
 def run(settings: Settings) -> Iterator[Result]:
-    prefill = 256 if settings.quick else 2048
-    cases = {
-        f"{state}, {kind} {tokens}": (state, kind, tokens)
-        for state, kind, tokens in (
-            ("cold", "random", prefill),
-            ("cold", "text", prefill),
-            ("cold", "random", 1),
-            ("page cache", "random", prefill),
-            ("row cache", "random", prefill),
-        )
-    }
-    cases = {name: case for name, case in cases.items() if settings.wants(GROUP, name)}
-    if not cases:
-        return
-    with sparse_table(settings, 25_000 if settings.quick else 1_562_500) as table:
-        bench = Bench(table, settings)
-        fill(table, bench.uncached.table_bytes)
-        for name, case in cases.items():
-            if case[0] != "cold":
-                with table.path.open("rb") as file:
-                    while file.read(1 << 24):
-                        pass
-            yield Result(GROUP, name, describe("cpu", settings.threads), **bench.measure(*case))
+    short, long = (64, 256) if settings.quick else (512, 8192)
+    cases = [
+        ("cached", "random", 64),
+        ("cached", "random", long),
+        ("cached", "text", long),
+        ("cached to CUDA", "random", 64),
+        ("cached to CUDA", "random", long),
+        ("cached to CUDA", "text", long),
+        ("just opened", "random", long),
+        ("memory", "random", long),
+        ("cold", "random", 1),
+        ("cold", "random", short),
+        ("cold", "text", short),
+        ("advised", "text", short),
+        ("converted", "random", short),
+    ]
+    if "cuda" not in fe.devices():
+        cases = [case for case in cases if "CUDA" not in case[0]]
+    if not settings.vllm:
+        print("table_disk: without vLLM's reader, which --vllm names", file=sys.stderr)
+    if not shutil.which("fio"):
+        print("table_disk: without the disk's limit, since fio is not installed", file=sys.stderr)
+    hardware = describe("cpu", settings.threads)
+    for family in FAMILIES:
+        group = f"Table on disk, {family.title}"
+        bench = None
+        for state, kind, tokens in cases:
+            if not settings.wants(group, case := f"{state}, {kind} {tokens}"):
+                continue
+            bench = bench or Bench(family, settings, long)
+            if state == "converted" and len(planes_of(bench.path)) == 1:
+                continue
+            measure = getattr(bench, state.lower().replace(" ", "_"))
+            yield Result(group, case, hardware, **measure(Prompts(bench.hasher, kind, tokens)))
