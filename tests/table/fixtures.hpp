@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <functional>
 #include <random>
 
@@ -61,7 +62,7 @@ class TestDevice : public Memory {
   std::optional<int64_t> free = int64_t{1} << 40;
   bool shares = false;
   int64_t max_buffer = std::numeric_limits<int64_t>::max();
-  int64_t allocations = 0;
+  std::atomic<int64_t> allocations = 0;
   int64_t mapped_bytes = 0;
   bool capturing = false;  // queued work then only joins the graph
   std::vector<std::function<void()>> graph;
