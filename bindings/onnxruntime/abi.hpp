@@ -257,6 +257,7 @@ constexpr Core<323, Status*, const ValueInfo*, const Node**, size_t*> ValueInfo_
 constexpr Core<324, Status*, const ValueInfo*, size_t*> ValueInfo_GetValueNumConsumers;
 constexpr Core<325, Status*, const ValueInfo*, const Node**, int64_t*, size_t>
     ValueInfo_GetValueConsumers;
+constexpr Core<326, Status*, const ValueInfo*, const Value**> ValueInfo_GetInitializerValue;
 constexpr Core<327, Status*, const ValueInfo*, ExternalInitializerInfo**>
     ValueInfo_GetExternalInitializerInfo;
 constexpr Core<330, Status*, const ValueInfo*, bool*> ValueInfo_IsGraphOutput;

@@ -80,6 +80,10 @@ bool is_constant_input(const KernelInfo* node, size_t index) {
   return is_constant != 0;
 }
 
+Tensor initializer(const ValueInfo* array) {
+  return view_of(get<const Value*>(ValueInfo_GetInitializerValue, array));
+}
+
 Tensor input(const KernelContext* context, size_t index) {
   if (index >= get<size_t>(KernelContext_GetInputCount, context)) return {};
   return view_of(get<const Value*>(KernelContext_GetInput, context, index));

@@ -22,6 +22,9 @@ void expect_attribute(const KernelInfo* node, const char* name);
 /// Whether it is an initializer that no run can replace.
 bool is_constant_input(const KernelInfo* node, size_t index);
 
+/// The session's value of an initializer, which ONNX Runtime loads for this.
+Tensor initializer(const ValueInfo* array);
+
 /// Absent if the node leaves it out.
 Tensor input(const KernelContext* context, size_t index);
 

@@ -1,5 +1,7 @@
 #include "table_node.hpp"
 
+#include <cstring>
+
 #include "graph.hpp"
 #include "node.hpp"
 
@@ -7,6 +9,19 @@ namespace engram::ort {
 namespace {
 
 const Node* only_node(const Graph* graph) { return nodes_of(graph).at(0); }
+
+/// A program may have replaced the file's one scale. A row of ones shows that of the table.
+void expect_same_scale(const api::Table& table, const Tensor& scale) {
+  constexpr uint8_t kOneInE4M3 = 0x38;
+  const engram_table_info info = table.info();
+  const auto dtype = static_cast<engram_dtype>(info.dtype);
+  const std::vector<uint8_t> ones(info.row_bytes, kOneInE4M3);
+  std::vector<float> row(info.width);  // room for any type
+  table.dequantize(Tensor(ones.data(), ENGRAM_UINT8, std::vector<int64_t>{info.row_bytes}), {},
+                   Tensor(row.data(), dtype, std::vector<int64_t>{info.width}));
+  if (std::memcmp(row.data(), scale.get()->data, dtype == ENGRAM_FLOAT32 ? 4 : 2) == 0) return;
+  throw Error(ENGRAM_ERROR_CHECKPOINT, "the file has another scale for it than the session");
+}
 
 api::Table open_table(const Graph* graph, const char* placement, int32_t threads) {
   const std::vector<const ValueInfo*> inputs = inputs_of(only_node(graph));
@@ -21,6 +36,9 @@ api::Table open_table(const Graph* graph, const char* placement, int32_t threads
     const engram_table_info info = table.info();
     if (type_of(inputs[0]).shape != std::vector<int64_t>{info.rows, info.width}) {
       throw Error(ENGRAM_ERROR_CHECKPOINT, "the file has another shape for it than the session");
+    }
+    if (inputs.size() > 2 && type_of(inputs[2]).shape == std::vector<int64_t>{1, 1}) {
+      expect_same_scale(table, initializer(inputs[2]));
     }
     return table;
   } catch (const Error& error) {

@@ -53,7 +53,8 @@ bool is_in_a_file(const Graph* graph, const ValueInfo* array) {
 }
 
 /// Floating-point codes in whole bytes, with constant scales for each row, or for FP8 one in all.
-bool has_scaled_rows(const Node* node, const ArrayType& data) {
+/// Scales that are not in a file may be the program's own. Of those, TableNode checks only one.
+bool has_scaled_rows(const Graph* graph, const Node* node, const ArrayType& data) {
   const std::vector<const ValueInfo*> inputs = inputs_of(node);
   const AttributeValues attributes = attributes_of(node);
   const std::vector<int64_t> scales = type_of(inputs[2]).shape;
@@ -63,7 +64,8 @@ bool has_scaled_rows(const Node* node, const ArrayType& data) {
          integer_in(attributes, "gather_axis", 0) == 0 &&
          std::abs(integer_in(attributes, "quantize_axis", 1)) == 1 && is_constant(inputs[2]) &&
          scales.size() == 2 &&
-         (scales[0] == data.shape[0] || (is_fp8 && scales[0] == 1 && scales[1] == 1));
+         ((scales[0] == data.shape[0] && is_in_a_file(graph, inputs[2])) ||
+          (is_fp8 && scales[0] == 1 && scales[1] == 1));
 }
 
 }  // namespace
@@ -95,7 +97,7 @@ std::string obstacle_to_opening(const Graph* graph, const Node* node) {
   if (is_constant(inputs[1])) return "its indices are constant";
   if (data.shape.size() != 2) return "it is not a matrix";
   if (!is_node_of(node, "", "Gather")) {
-    return has_scaled_rows(node, data) ? "" : "its format is not one of a table";
+    return has_scaled_rows(graph, node, data) ? "" : "its format is not one of a table";
   }
   if (!is_float(data.type)) return "it is not float32, float16 or bfloat16";
   return integer_in(attributes_of(node), "axis", 0) == 0 ? "" : "its axis is not 0";

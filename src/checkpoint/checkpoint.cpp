@@ -84,7 +84,7 @@ void expect_no_tensor(const CheckpointSource& source) {
 TableDescription named_table(const Container& container, const std::string& name) {
   TableDescription table{.family = kMatrixFamily, .layer = -1};
   if (read_converted_matrix(container, name, table)) return table;
-  const OnnxNode* gather = container.graph ? container.graph->gather_of(name) : nullptr;
+  const OnnxNode* gather = gather_of(container, name);
   table.matrix =
       gather != nullptr ? read_onnx_table(container, *gather) : read_named_matrix(container, name);
   table.dtype = dtype_of(table.matrix, stated_dtype(container));

@@ -34,7 +34,7 @@ unsigned parts_named(const std::string& part, const CheckpointSource& source) {
 /// Asks the container for every tensor that a load would, and decodes none.
 void rehearse(const Container& container, const CheckpointSource& source, unsigned parts) {
   if (source.tensor) {
-    const OnnxNode* gather = container.graph ? container.graph->gather_of(*source.tensor) : nullptr;
+    const OnnxNode* gather = gather_of(container, *source.tensor);
     gather != nullptr ? read_onnx_table(container, *gather)
                       : read_named_matrix(container, *source.tensor);
     return;

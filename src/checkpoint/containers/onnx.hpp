@@ -49,7 +49,7 @@ class OnnxGraph {
   bool has_table() const { return !hashes().empty(); }
   bool has_gate() const { return !gates().empty(); }
 
-  /// The GatherBlockQuantized that reads an initializer, named with or without .weight; or null.
+  /// The first Gather of rows, or GatherBlockQuantized, that reads an initializer; or null.
   const OnnxNode* gather_of(const std::string& name) const;
 
  private:
@@ -63,6 +63,10 @@ void read_onnx(const std::shared_ptr<const File>& file, Container& container);
 
 /// What the container calls a tensor whose name another file has used already.
 std::string name_within(const File& file, const std::string& name);
+
+/// The node that says how to read a matrix, which may be named without its .weight. Null if there
+/// is none, or if it only moves codes: then the names of the tensors have to say.
+const OnnxNode* gather_of(const Container& container, const std::string& name);
 
 /// The initializer or the Constant that feeds an input. Throws if anything else does.
 StoredTensor constant_input(const Container& container, const OnnxNode& node, size_t index);

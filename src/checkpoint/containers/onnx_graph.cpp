@@ -67,10 +67,18 @@ std::vector<const OnnxNode*> OnnxGraph::gates() const {
 
 const OnnxNode* OnnxGraph::gather_of(const std::string& name) const {
   const auto found = std::ranges::find_if(nodes_, [&](const OnnxNode& node) {
-    return node.op == "GatherBlockQuantized" &&
-           (node.input(0) == name || node.input(0) == name + ".weight");
+    if (node.input(0) != name) return false;
+    if (node.op != "Gather") return node.op == "GatherBlockQuantized";
+    return node.attributes["axis"].integer_or(0, INT64_MIN, INT64_MAX) == 0;
   });
   return found == nodes_.end() ? nullptr : &*found;
+}
+
+const OnnxNode* gather_of(const Container& container, const std::string& name) {
+  if (!container.graph) return nullptr;
+  const OnnxNode* node = container.graph->gather_of(container.has(name) ? name : name + ".weight");
+  if (node == nullptr || node->op != "Gather") return node;
+  return container.has(name) && is_float(container.get(name).dtype) ? node : nullptr;
 }
 
 std::string name_within(const File& file, const std::string& name) {

@@ -1,5 +1,6 @@
 """Where the plug-in keeps a large gathered initializer."""
 
+import copy
 import dataclasses
 import json
 import subprocess
@@ -175,6 +176,36 @@ def test_an_initializer_that_has_another_use_or_can_be_fed_is_no_table(tmp_path)
         assert_same(rows_of(ours)[:1], (expected,))
         assert is_mapped(tmp_path)
         del ours
+
+
+@pytest.mark.parametrize("suffix", [".weight", ".shard_0.weight", ".scales"])
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_the_names_of_other_initializers_mean_nothing(tmp_path, suffix, is_scaled):
+    model, expected = fp8_gather(tmp_path) if is_scaled else gather(tmp_path, "float16")
+    codes = "float8_e4m3fn" if is_scaled else "float16"
+    SparseInitializer(tmp_path, "data" + suffix, codes, (ROWS, WIDTH)).add_to(model)
+    first, *rest = map(copy.deepcopy, model.graph.node)
+    other = copy.deepcopy(first)
+    other.input[0], other.output[0] = "data" + suffix, "zeros"
+    del model.graph.node[:]
+    model.graph.node.extend([other, first, *rest])
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info("zeros"))
+    found, zeros = rows_of(start(save(model, tmp_path), table="disk"))
+    assert_same((found,), (expected,))
+    assert not zeros.any() and not is_mapped(tmp_path)
+
+
+@pytest.mark.parametrize("rows", [1, ROWS])
+def test_scales_that_the_program_replaces(tmp_path, rows):
+    path = save(gather(tmp_path, "float8_e4m3fn", (rows, 1), block_size=0)[0], tmp_path)
+    zeros = onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros((rows, 1), np.float32))
+    options = session_options()
+    options.add_external_initializers(["scales"], [zeros])
+    if rows == 1:
+        with pytest.raises(Exception, match="the file has another scale for it than the session"):
+            start(path, options=options, table="disk")
+    else:
+        assert not np.nan_to_num(rows_of(start(path, options=options, table="disk"))[0]).any()
 
 
 def test_a_plain_gather_that_cannot_be_taken_is_named(tmp_path, capfd):
