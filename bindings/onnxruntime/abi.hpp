@@ -205,16 +205,21 @@ constexpr Core<3, Status*, int, Text, Env**> CreateEnv;
 constexpr Core<8, Status*, const Env*, const void*, size_t, const SessionOptions*, Session**>
     CreateSessionFromArray;
 constexpr Core<10, Status*, SessionOptions**> CreateSessionOptions;
+constexpr Core<12, Status*, const SessionOptions*, SessionOptions**> CloneSessionOptions;
 constexpr Core<22, Status*, SessionOptions*, int> SetSessionLogSeverityLevel;
 constexpr Core<23, Status*, SessionOptions*, int> SetSessionGraphOptimizationLevel;
 constexpr Core<24, Status*, SessionOptions*, int> SetIntraOpNumThreads;
 constexpr Core<26, Status*, Text, Domain**> CreateCustomOpDomain;
 constexpr Core<27, Status*, Domain*, const CustomOp*> CustomOpDomain_Add;
 constexpr Core<28, Status*, SessionOptions*, Domain*> AddCustomOpDomain;
+constexpr Core<49, Status*, const MemoryInfo*, void*, size_t, const int64_t*, size_t, ElementType,
+               Value**>
+    CreateTensorWithDataAsOrtValue;
 constexpr Core<55, Status*, const TypeInfo*, const TensorInfo**> CastTypeInfoToTensorInfo;
 constexpr Core<60, Status*, const TensorInfo*, ElementType*> GetTensorElementType;
 constexpr Core<61, Status*, const TensorInfo*, size_t*> GetDimensionsCount;
 constexpr Core<62, Status*, const TensorInfo*, int64_t*, size_t> GetDimensions;
+constexpr Core<69, Status*, int, int, MemoryInfo**> CreateCpuMemoryInfo;
 constexpr Core<72, Status*, const MemoryInfo*, int*> MemoryInfoGetId;
 constexpr Core<85, Status*, const KernelInfo*, Text, float*> KernelInfoGetAttribute_float;
 constexpr Core<86, Status*, const KernelInfo*, Text, int64_t*> KernelInfoGetAttribute_int64;
@@ -226,8 +231,11 @@ constexpr Core<91, Status*, KernelContext*, size_t, const int64_t*, size_t, Valu
     KernelContext_GetOutput;
 constexpr Core<92, void, Env*> ReleaseEnv;
 constexpr Core<93, void, Status*> ReleaseStatus;
+constexpr Core<94, void, MemoryInfo*> ReleaseMemoryInfo;
 constexpr Core<95, void, Session*> ReleaseSession;
+constexpr Core<96, void, Value*> ReleaseValue;
 constexpr Core<100, void, SessionOptions*> ReleaseSessionOptions;
+constexpr Core<150, Status*, SessionOptions*, Text, const Value*> AddInitializer;
 constexpr Core<193, Status*, const KernelContext*, void**> KernelContext_GetGPUComputeStream;
 constexpr Core<194, Status*, const Value*, const MemoryInfo**> GetTensorMemoryInfo;
 constexpr Core<225, void, const MemoryInfo*, int*> MemoryInfoGetDeviceType;

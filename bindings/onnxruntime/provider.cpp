@@ -4,6 +4,7 @@
 #include <set>
 
 #include "graph.hpp"
+#include "replaced.hpp"
 #include "settings.hpp"
 #include "table_node.hpp"
 #include "tables.hpp"
@@ -24,10 +25,11 @@ const Node* hash_before(const Node* gather) {
 
 class Provider final : public Inspector {
  public:
-  Provider(const Settings& settings, const Logger* logger)
+  Provider(const SessionOptions* options, const Logger* logger)
       : Inspector(kProviderName),
-        settings_(settings),
-        tables_(settings.table.value_or("auto")),
+        settings_(options),
+        tables_(settings_.table.value_or("auto")),
+        replaced_(options),
         logger_(logger) {
     kernel_registry = our_kernels;
     compile = [](Ep* self, const Graph** graphs, const Node**, size_t count,
@@ -54,7 +56,7 @@ class Provider final : public Inspector {
       if (settings_.only_tables && !is_gather && !hashes.contains(node)) continue;
       const Operator* op = operator_of(node);
       if (op != nullptr && !is_known(node, *op, support)) continue;
-      const std::string obstacle = is_gather ? obstacle_to_opening(graph, node) : "";
+      const std::string obstacle = is_gather ? obstacle_to(graph, node) : "";
       if (is_gather && obstacle.empty()) {
         const FusionOptions options{.drop_constant_initializers = true};
         check(EpGraphSupportInfo_AddNodesToFuse(support, &node, 1, &options));
@@ -65,6 +67,11 @@ class Provider final : public Inspector {
                   "' is left to ONNX Runtime: " + obstacle);
       }
     }
+  }
+
+  std::string obstacle_to(const Graph* graph, const Node* gather) const {
+    if (replaced_.has_input_of(gather)) return "the session's options replace it";
+    return obstacle_to_opening(graph, gather);
   }
 
   /// Warns if it is not.
@@ -91,6 +98,7 @@ class Provider final : public Inspector {
 
   Settings settings_;
   TablePolicy tables_;
+  ReplacedInitializers replaced_;
   const Logger* logger_;
   std::set<std::string> warnings_;
   std::list<TableNode> table_nodes_;
@@ -141,7 +149,7 @@ Status* our_kernels(Ep* /*self*/, const KernelRegistry** result) {
 }  // namespace
 
 std::unique_ptr<Inspector> new_provider(const SessionOptions* options, const Logger* logger) {
-  return std::make_unique<Provider>(Settings(options), logger);
+  return std::make_unique<Provider>(options, logger);
 }
 
 }  // namespace engram::ort

@@ -208,6 +208,16 @@ def test_scales_that_the_program_replaces(tmp_path, rows):
         assert not np.nan_to_num(rows_of(start(path, options=options, table="disk"))[0]).any()
 
 
+@pytest.mark.parametrize("name", ["data", "scales"])
+def test_an_initializer_that_the_program_adds_comes_first(tmp_path, providers, name):
+    model, _ = fp8_gather(tmp_path) if name == "scales" else gather(tmp_path, "float16")
+    zeros = np.zeros((1, 1), np.float32) if name == "scales" else np.zeros((ROWS, WIDTH), "f2")
+    options, value = session_options(), onnxruntime.OrtValue.ortvalue_from_numpy(zeros)
+    options.add_initializer(name, value)
+    (found,) = rows_of(start(save(model, tmp_path), providers, options, table="disk"))
+    assert not np.nan_to_num(found).any()
+
+
 def test_a_plain_gather_that_cannot_be_taken_is_named(tmp_path, capfd):
     model, expected = gather(tmp_path, "int8")
     assert_same(rows_of(start(save(model, tmp_path), table="disk")), (expected,))
