@@ -4,9 +4,10 @@ import errno
 import json
 import math
 import os
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Self
 
 from ._errors import CheckpointError
 from ._origin import stamp
@@ -29,6 +30,7 @@ class File:
 
     def __init__(self, path: Path) -> None:
         self.path, self._stamp = path, stamp(path)
+        self._held: Path | None = None
         with open(path, "rb") as file:
             length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
             try:
@@ -44,8 +46,23 @@ class File:
                     f"{path}: this is not a safetensors file, or it is cut short"
                 ) from None
 
+    def hold(self) -> Self:
+        """Keeps it open, so that it can be saved after its folder is renamed or deleted."""
+        if self._held is None:
+            descriptor = os.open(self.path, os.O_RDONLY)
+            weakref.finalize(self, os.close, descriptor)
+            self._held = Path(f"/proc/self/fd/{descriptor}")
+        return self
+
+    @property
+    def _source(self) -> Path:
+        return self._held or self.path
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def is_unchanged(self) -> bool:
-        return self.path.exists() and stamp(self.path) == self._stamp
+        return self._source.exists() and stamp(self._source) == self._stamp
 
     def expect_unchanged(self) -> None:
         if not self.is_unchanged():
@@ -54,7 +71,7 @@ class File:
     def link(self, target: Path) -> bool:
         """False where no hard link can be made. A symbolic one would end with its source."""
         try:
-            os.link(self.path.resolve(), target)
+            os.link(self._source.resolve(), target)
         except OSError:
             return False
         return True
@@ -75,7 +92,7 @@ class File:
             end += size
         text = json.dumps(header).encode()
         text += b" " * (-len(text) % 8)
-        with open(self.path, "rb", buffering=0) as source, open(target, "xb") as out:
+        with open(self._source, "rb", buffering=0) as source, open(target, "xb") as out:
             out.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
             for name in order:
                 _copy_range(source, self.tensors[name], out)

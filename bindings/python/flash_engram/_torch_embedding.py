@@ -163,7 +163,9 @@ class Embedding(torch.nn.Module):
                     f"{prefix}trained_delta: the shape is {tuple(delta.shape)}, but must be "
                     f"{(len(given), self.embedding_dim)}"
                 )
-            self._resize(torch.full((len(given),), _NO_ROW, device=self.device))
+            frozen = self.trained_delta is not None and not self.trained_delta.requires_grad
+            room = self._resize(torch.full((len(given),), _NO_ROW, device=self.device))
+            room.requires_grad_(not frozen)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def extra_repr(self) -> str:

@@ -5,7 +5,7 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,7 @@ class Request:
     table_device: Any
     model_device: torch.device | None
     variant: str | None
+    fused: bool
 
 
 def drop_tables(model: Any) -> None:
@@ -91,30 +92,34 @@ def load_model(
     return result
 
 
-def finish_adapter(
-    model: Any, info: Any, paths: list[str], given: Mapping[str, Any] | None
-) -> None:
-    """After `model.load_adapter`, which sets the parameters that exist and skips all else."""
+def load_adapter(
+    model: Any, load: Callable[[], Any], paths: list[str], given: Mapping[str, Any] | None
+) -> Any:
+    """`load` is that of `model.load_adapter`, which sets the parameters that exist, if their
+    shapes agree, and skips all else. So an adapter's rows are put in place before it."""
+    files = [File(Path(path)) for path in paths if str(path).endswith(".safetensors")]
+    with_rows = []
+    for decoder in (decoder for decoder in decoders(model) if decoder.ple is not None):
+        layer = decoder.ple.layer_idx
+        rows = _read_pair(files, layer, TRAINED)
+        for prefix, rest in names_in_layer(given or (), layer):
+            if given and rest.removeprefix(TABLE) in TRAINED:
+                rows[rest.removeprefix(TABLE)] = given[prefix + rest]
+        if rows:
+            decoder.load_state_dict({f"ple.{TABLE}{n}": rows[n] for n in rows}, strict=False)
+            with_rows.append(layer)
+    result = load()
+    skipped = result[0].unexpected_keys
     for decoder in decoders(model):
         layer = decoder.engram._index if decoder.ple is None else decoder.ple.layer_idx
-        left = [rest for _, rest in names_in_layer(info.unexpected_keys, layer)]
-        if left and decoder.ple is None:
-            raise frozen(left[0])
-        if TABLE + TRAINED[0] in left:
-            if given is None:
-                rows = _read_pair([File(Path(path)) for path in paths], layer, TRAINED)
-            else:
-                rows = {
-                    rest.removeprefix(TABLE): given[p + rest]
-                    for p, rest in names_in_layer(given, layer)
-                }
-            named = {f"ple.{TABLE}{name}": rows[name] for name in TRAINED}
-            decoder.load_state_dict(named, strict=False)
-            info.unexpected_keys -= {
-                prefix + rest
-                for prefix, rest in names_in_layer(info.unexpected_keys, layer)
-                if rest.removeprefix(TABLE) in TRAINED
-            }
+        for prefix, rest in names_in_layer(sorted(skipped), layer):
+            if decoder.ple is None:
+                raise frozen(rest)
+            if rest.removeprefix(TABLE) in TRAINED:
+                if layer not in with_rows:
+                    raise CheckpointError(f"{paths[0]}: trained rows must be in a safetensors file")
+                skipped.discard(prefix + rest)
+    return result
 
 
 def _overlays_by_layer(overlays: Iterable[Overlay], layers: list[int]) -> dict[int, list[Overlay]]:
@@ -212,6 +217,8 @@ def _load_table(
                 entry,
                 path,
             )
+        kept = {}
+    elif request.fused:  # the library adds them, and keeps them under any later overlay
         kept = {}
     elif TRAINED in kept:  # they become a parameter again, so the library must not add them too
         folder = Folder(config_of(model.config))

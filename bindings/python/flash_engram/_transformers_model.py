@@ -49,10 +49,9 @@ def _with_tables(base: Any) -> Any:
         def _load_pretrained_model(
             model: Any, state_dict: Any, checkpoint_files: Any, *args: Any, **options: Any
         ) -> Any:
-            load = base._load_pretrained_model
-            result = load(model, state_dict, checkpoint_files, *args, **options)
-            loading.finish_adapter(model, result[0], checkpoint_files, state_dict)
-            return result
+            given = model, state_dict, checkpoint_files, *args
+            load = functools.partial(base._load_pretrained_model, *given, **options)
+            return loading.load_adapter(model, load, checkpoint_files, state_dict)
 
     if hasattr(base, "generate"):
 

@@ -28,6 +28,7 @@ from ._transformers_table import (
     NgramTable,
     Rows,
     config_of,
+    hash_of,
     is_stored_table,
     names_in_layer,
     table_of,
@@ -68,7 +69,10 @@ def save(
         if not files:
             return None
         prefixes = {table: _prefix_in(files, table.layer) for table in tables}
-        _declare_fp8(folder, files, tables)
+        config = json.loads((folder / "config.json").read_text())
+        _keep_the_hash(config, model)
+        _declare_fp8(config, files, tables)
+        (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
         rewritten = {
             file
             for table, rows in merged.items()
@@ -211,11 +215,20 @@ def _write_index(path: Path, files: list[File]) -> None:
     path.write_text(json.dumps(index, indent=2, sort_keys=True) + "\n")
 
 
-def _declare_fp8(folder: Path, files: list[File], tables: list[NgramTable]) -> None:
+def _keep_the_hash(config: dict[str, Any], model: Any) -> None:
+    """Trainer gives the config its tokenizer's end token, too late for the layer. Loaded with that,
+    the model would read other rows than it was trained on."""
+    text = config.get("text_config", config)
+    used = hash_of(unfused_layers(model, "save_pretrained")[0]).eos_token_id
+    named = text.get("eos_token_id")
+    if (named[0] if isinstance(named, list) else named) != used:
+        _logger.warning("Saving eos_token_id=%s, which the layer hashes with, not %s", used, named)
+        text["eos_token_id"] = used
+
+
+def _declare_fp8(config: dict[str, Any], files: list[File], tables: list[NgramTable]) -> None:
     """A model that transformers dequantized has lost its `quantization_config`, and without one
     other loaders take the table's codes for its values. The new one covers the table alone."""
-    path = folder / "config.json"
-    config = json.loads(path.read_text())
     declared = next((t.quantization for t in tables if t.table.format == "fp8"), None)
     if declared is None or "quantization_config" in config:
         return
@@ -226,4 +239,3 @@ def _declare_fp8(folder: Path, files: list[File], tables: list[NgramTable]) -> N
         "dequantize": False,
         "modules_to_not_convert": plain,
     }
-    path.write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")

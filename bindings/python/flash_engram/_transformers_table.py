@@ -114,7 +114,7 @@ class NgramTable(Embedding):
         super().__init__(origin.load(device, overlay=overlays))
         self._origin, self._folder = origin, folder
         self.layer, self.config = layer, config
-        self.files = files
+        self.files = [file.hold() for file in files]
         """Those with the table's tensors. None has them if the table is not the checkpoint's."""
         self.quantization: dict[str, Any] | None = None
         """The `quantization_config` under which transformers reads those tensors."""

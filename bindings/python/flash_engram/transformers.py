@@ -57,6 +57,7 @@ def from_pretrained(
     config = _config_of(path, options)
     if not getattr(config.get_text_config(), "ple_layer_ids", None):
         raise CheckpointError(f"{path}: this {config.model_type} model has no Engram layer")
+    of_fused = {name: engram[name] for name in _OF_THE_FUSED_LAYER if name in engram}
     request = _transformers_load.Request(
         {"placement": text("table", table)} | {k: engram[k] for k in _OF_THE_TABLE if k in engram},
         as_overlays(engram.get("overlay")),
@@ -64,13 +65,13 @@ def from_pretrained(
         engram.get("device"),
         None if device is None else torch.empty(0, device=device).device,
         options.get("variant"),
+        bool(fused or of_fused),
     )
     loaded = _transformers_model.load(_class_for(config, model_class), request, path, options)
     model = loaded[0] if options.get("output_loading_info") else loaded
     if device is not None:
         model.to(device)
-    of_fused = {name: engram[name] for name in _OF_THE_FUSED_LAYER if name in engram}
-    if fused or of_fused:
+    if request.fused:
         _transformers_fuse.fuse(model, **of_fused)
     return loaded
 

@@ -41,6 +41,7 @@ def teach(ours, theirs, ids):
     before = logits(theirs)
     train_rows(ours.requires_grad_(False), ids)
     for table, dense in zip(tables(ours), tables(theirs), strict=True):
+        table = getattr(table, "modules_to_save", {"default": table})["default"]
         change = table.trained_delta.cpu().clone().normal_()
         table.trained_delta += change.to(table.device)
         dense.weight[table.trained_ids.cpu()] += change
@@ -89,7 +90,9 @@ def test_a_second_lesson_counts_the_first_once(torch, theirs, device, tmp_path, 
     for name in "base", "first", "second":
         served = from_pretrained(tmp_path / name, engram={"overlay": tmp_path / "rows"})
         assert_same(logits(served), expected)
-    assert_same(logits(from_pretrained(tmp_path / "second", fused=True, device=device)), expected)
+    fused = from_pretrained(tmp_path / "second", fused=True, device=device)
+    fused.model.layers[1].engram.layer.embedding.set_overlay(None)  # they are the checkpoint's own
+    assert_same(logits(fused), expected)
     table = fe.Table.load(tmp_path / "second", layer=1)
     assert_same(table.lookup(torch.arange(table.rows)), models.table_weight(theirs))
     _, report = type(theirs).from_pretrained(tmp_path / "first", output_loading_info=True)
@@ -160,3 +163,28 @@ def test_trained_rows_go_with_their_table(theirs, device, tmp_path, caplog):
         served = from_pretrained(tmp_path / "taught", engram={"path": tmp_path / name})
         assert_same(logits(served), expected)
     assert "are a part of its table" in caplog.text
+
+
+@pytest.mark.devices("cpu")
+def test_adapters_add_rows_to_a_checkpoints_own(theirs, device, tmp_path):
+    import peft
+
+    ours = from_pretrained(tmp_path / "base")
+    teach(ours, theirs, texts(3)[:1])
+    ours.save_pretrained(tmp_path / "taught")
+    expected = {}
+    for name, ids in ("a", texts(3)[1:2]), ("b", texts(3)[2:]):
+        dense, config = copy.deepcopy(theirs), peft.LoraConfig(target_modules=["key_proj"])
+        ours = peft.get_peft_model(from_pretrained(tmp_path / "taught"), config)
+        teach(ours, dense, ids)
+        ours.save_pretrained(tmp_path / name)
+        expected[name] = logits(dense)
+    by_transformers = from_pretrained(tmp_path / "a", adapter_name="a")
+    by_peft = peft.PeftModel.from_pretrained(
+        from_pretrained(tmp_path / "taught"), tmp_path / "a", "a"
+    )
+    for model in by_transformers, by_peft:
+        model.load_adapter(str(tmp_path / "b"), "b")
+        for name in "aba":
+            model.set_adapter(name)
+            assert_same(logits(model), expected[name])

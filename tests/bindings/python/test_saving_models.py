@@ -1,5 +1,6 @@
 """save_pretrained of a model whose table is ours. transformers alone reads the results."""
 
+import copy
 import errno
 import json
 import os
@@ -68,6 +69,29 @@ def test_the_table_is_linked_or_copied_once(theirs, tmp_path, own_files):
         assert_same_weights(opened(type(theirs), tmp_path / name), theirs)
     assert_same(from_pretrained(tmp_path / "second")(texts()).logits, theirs(texts()).logits)
     assert fe.Layer.load(tmp_path / "second", 1).table_rows == len(models.table_weight(theirs))
+
+
+@pytest.mark.parametrize("fate", ["renamed", "deleted"])
+def test_the_table_is_saved_after_its_folder_has_gone(theirs, tmp_path, fate):
+    ours = copy.deepcopy(from_pretrained(tmp_path / "base", "disk"))
+    (tmp_path / "base").rename(tmp_path / "moved")
+    if fate == "deleted":
+        shutil.rmtree(tmp_path / "moved")
+    models.text_model(1, ple_layer_ids=[1, 2]).save_pretrained(
+        tmp_path / "base", max_shard_size="40KB"
+    )
+    ours.save_pretrained(tmp_path / "copy")
+    assert_same_weights(opened(type(theirs), tmp_path / "copy"), theirs)
+
+
+@pytest.mark.parametrize("kind", [models.text_model, models.vision_model])
+def test_the_saved_end_token_is_the_one_that_was_hashed_with(kind, tmp_path, caplog):
+    (theirs := kind()).save_pretrained(tmp_path / "base")
+    ours = from_pretrained(tmp_path / "base")
+    ours.config.get_text_config().eos_token_id = 12  # as Trainer does, from its tokenizer
+    ours.save_pretrained(tmp_path / "copy")
+    assert_same(opened(type(theirs), tmp_path / "copy")(texts()).logits, ours(texts()).logits)
+    assert "Saving eos_token_id=5" in caplog.text
 
 
 def test_where_no_link_can_be_made(theirs, tmp_path, monkeypatch):

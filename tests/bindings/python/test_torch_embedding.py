@@ -68,8 +68,10 @@ def test_more_rows_keep_what_was_learned_and_travel_in_a_state_dict(torch, embed
     expected = dense(ids) + torch.tensor([0, 0, 0, 1, 0, 0, 0, 2, 0], device=ids.device)[:, None]
     assert embedding(ids).equal(expected)
     saved = embedding.state_dict()
+    fresh.train_rows([1]).requires_grad_(False)
     for name in "trained_delta", "trained_ids":  # as from two files
         fresh.load_state_dict({name: saved[name]}, strict=False)
+    assert not fresh.trained_delta.requires_grad
     assert fresh(ids).equal(expected)
     for message, wrong in [
         ("none may repeat", {"trained_ids": torch.tensor([0, 3, 3, 7])}),
