@@ -25,8 +25,10 @@ Json header_of(const Container& container) {
 
 std::vector<int64_t> layers(const Container& container) {
   if (is_converted_matrix(container)) {
-    bad_checkpoint("{}: the file has a matrix alone, and no layer; open it as a table",
-                   container.path);
+    bad_checkpoint(
+        "{}: the file has a matrix alone, and no layer; open it as a table, or convert its tensor "
+        "'table'",
+        container.path);
   }
   return {header_of(container)["layer"].integer(0, INT32_MAX)};
 }
