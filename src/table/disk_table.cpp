@@ -24,10 +24,9 @@ constexpr int kMostThreads = 16;
 /// The reads that advice has in flight, and so the most that a lookup finds ahead of its own.
 constexpr unsigned kAdviceDepth = 64;
 
-/// The rows that one thread takes together: enough to be worth a thread, and to fill a disk's
-/// queue.
+/// The rows that one thread takes together.
 int64_t piece_size(int64_t rows, int threads) {
-  return clamp(ceil_div(rows, threads), 256, RowFetcher::kMostRows);
+  return clamp(ceil_div(rows, threads), kFewestPieceRows, RowFetcher::kMostRows);
 }
 
 /// They overwrite the first of `rows`.

@@ -66,7 +66,7 @@ void MissingRows::defer(std::span<const WantedRow> rows) {
 // One pass of a radix sort, into the memory of the claims. Each piece's reader sorts the rest.
 std::span<WantedRow> MissingRows::take_deferred() {
   const std::span<WantedRow> rows(deferred_, deferred_count_);
-  if (rows.size() <= 256) return rows;  // they make one piece
+  if (std::ssize(rows) <= kFewestPieceRows) return rows;
   constexpr int kBits = 11;
   const auto [least, most] = std::ranges::minmax(rows, {}, &WantedRow::id);
   const int64_t lowest = least.id;

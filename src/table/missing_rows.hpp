@@ -7,6 +7,9 @@
 
 namespace engram {
 
+/// Fewer rows are not worth a thread: they take about 40 microseconds from the page cache.
+constexpr int64_t kFewestPieceRows = 128;
+
 /// The rows of one call that the cache did not have, in the call's scratch. Each id is fetched
 /// once, for the first row to claim it, and its repeats are copied from there.
 class MissingRows {
