@@ -35,15 +35,18 @@ class File:
             length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
             try:
                 header = json.loads(file.read(min(length, 100_000_000)))
-                header.pop("__metadata__", None)
+                self.metadata: dict[str, str] | None = header.pop("__metadata__", None)
                 self.tensors = {}
                 for name, entry in header.items():
                     first, end = entry["data_offsets"]
                     start = _LENGTH_BYTES + length + first
                     self.tensors[name] = Stored(entry["dtype"], entry["shape"], start, end - first)
-            except (AttributeError, KeyError, TypeError, ValueError):
+                    if not 0 <= first <= end or start + end - first > self._stamp[0]:
+                        raise ValueError(name)
+            except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
                 raise CheckpointError(
-                    f"{path}: this is not a safetensors file, or it is cut short"
+                    f"{path}: this is not a safetensors file, or it is cut short, or it is a Git "
+                    "LFS pointer"
                 ) from None
 
     def hold(self) -> Self:
@@ -76,11 +79,11 @@ class File:
             return False
         return True
 
-    def copy(self, names: Mapping[str, str], target: Path) -> None:
+    def copy(self, names: Mapping[str, str], target: Path, metadata: object = None) -> None:
         """Writes a file with the tensors that are the keys of `names`, under its values."""
         # The widest types come first, so that all are aligned.
         order = sorted(names, key=lambda name: -_element_bytes(self.tensors[name]))
-        header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+        header: dict[str, object] = {"__metadata__": metadata or {"format": "pt"}}
         end = 0
         for name in order:
             dtype, shape, _, size = self.tensors[name]
