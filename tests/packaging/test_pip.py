@@ -1,4 +1,6 @@
+import os
 import re
+import subprocess
 import sys
 import tarfile
 
@@ -16,8 +18,8 @@ SYSTEM = re.compile(r"(libc|libm|libdl|libpthread|librt|libz|libgcc_s|libstdc\+\
 def install(shell, tmp_path, layer, assert_output):
     """Installs into a new environment, runs the README's example and the command there."""
 
-    def check(*arguments):
-        shell(sys.executable, "-m", "venv", "venv")
+    def check(*arguments, python=sys.executable):
+        shell(python, "-m", "venv", "venv")
         shell("venv/bin/pip", "install", "--no-compile", *arguments)
 
         shell("venv/bin/engram", "run", layer, "--ids", "5,17,2", "-o", "out.npy")
@@ -38,9 +40,22 @@ def install(shell, tmp_path, layer, assert_output):
     return check
 
 
-def test_the_wheel(install, shell, tmp_path):
-    (wheel,) = (ROOT / "dist").glob("*manylinux*.whl")
-    package = install(wheel)
+def find_python(version):
+    """On the PATH, where it may be a shim of pyenv."""
+    line = [f"python{version}", "-c", "import sys; print(sys.executable, end='')"]
+    try:
+        return subprocess.check_output(line, env=os.environ | {"PYENV_VERSION": version}, text=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip(f"no python{version}")
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+def test_the_wheel(install, shell, tmp_path, version):
+    """One wheel serves both of the later ones."""
+    python = find_python(version)
+    tag = "cp311-cp311" if version == "3.11" else "cp312-abi3"
+    (wheel,) = (ROOT / "dist").glob(f"*-{tag}-manylinux*.whl")
+    package = install("--only-binary=:all:", wheel, python=python)
     assert {"py.typed", "_native.pyi"} <= {path.name for path in package.iterdir()}
     (licence,) = package.parent.glob("flash_engram-*.dist-info/licenses/gguf/LICENSE")
     assert licence.read_text().startswith("MIT License")
@@ -50,6 +65,14 @@ def test_the_wheel(install, shell, tmp_path):
     for binary in binaries:
         for name, place in re.findall(r"(\S+) => (\S+)", shell("ldd", binary)):
             assert SYSTEM.match(name) or place.startswith(str(tmp_path)), f"{binary} needs {name}"
+    bundled = [path.name for path in package.parent.glob("flash_engram.libs/*")]
+    assert bundled
+    assert not [name for name in bundled if "icu" in name]
+
+    for group, engine in (("vllm.general_plugins", "vllm"), ("sglang.srt.plugins", "sglang")):
+        found = f"import importlib.metadata as m; (e,) = m.entry_points(group={group!r})"
+        printed = shell("venv/bin/python", "-c", f"{found}; print(e.load().__module__)")
+        assert printed.strip() == f"flash_engram_engines.{engine}"
 
     versions = "import flash_engram, importlib.metadata as m; print(m.version('flash-engram'))"
     assert shell("venv/bin/python", "-c", versions) == shell("venv/bin/engram", "--version")

@@ -26,7 +26,9 @@ if(NOT ENGRAM_WEBGPU OR NOT EXISTS "${wgpu_dir}/wgpu.h")
 endif()
 set_source_files_properties(absent.cpp PROPERTIES HEADER_FILE_ONLY ON)
 set_target_properties(engram_webgpu PROPERTIES WGPU_DIR ${wgpu_dir})
-target_include_directories(engram_webgpu SYSTEM PRIVATE ${wgpu_dir})
+# A copy has the same path for every Python, so a compiler cache serves every wheel's build.
+file(COPY ${wgpu_dir}/webgpu.h ${wgpu_dir}/wgpu.h DESTINATION ${CMAKE_CURRENT_BINARY_DIR}/wgpu)
+target_include_directories(engram_webgpu SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/wgpu)
 
 # pip builds in a temporary folder, from which nothing may be loaded later.
 if(NOT SKBUILD)
