@@ -55,9 +55,10 @@ void add_fp8_factor(const Container& container, const PartNames& names, MatrixPa
   }
 }
 
-/// llama.cpp keeps the factor of an NVFP4 matrix beside its blocks, and so maybe in another part.
+/// llama.cpp keeps the factor of an NVFP4 or FP8 matrix beside it, and so maybe in another part.
 void add_gguf_factor(const Container& container, const PartNames& names, MatrixParts& parts) {
-  if (!parts.scales && parts.codes.type == "NVFP4" && !container.unread.empty()) {
+  const bool usual = parts.codes.type == "NVFP4" || parts.codes.dtype == DType::kE4M3;
+  if (!parts.scales && usual && !container.unread.empty()) {
     parts.scales = container.get(names.own + "scale");
   }
   if (parts.scales) parts.scale = factor_of(std::exchange(parts.scales, {}));
@@ -88,10 +89,10 @@ MatrixParts find_usual_parts(const Container& container, const PartNames& names)
   parts.biases = container.find(names.own + "biases");
   // MLX calls its plane `scales`, and keeps FP8 scales as plain bytes.
   const bool from_mlx = container.has(names.own + "scales") && parts.scales.dtype != DType::kE4M3;
-  if (parts.codes.dtype == DType::kE4M3) {
-    add_fp8_factor(container, names, parts);
-  } else if (parts.codes.blocks != nullptr) {
+  if (container.kind == "gguf") {
     add_gguf_factor(container, names, parts);
+  } else if (parts.codes.dtype == DType::kE4M3) {
+    add_fp8_factor(container, names, parts);
   } else if (from_mlx && names.is_table && container.has(names.shared + "weight_scale")) {
     // oMLX quantizes the FP8 release's codes, and keeps their scale.
     parts.scale = factor_of(container.get(names.shared + "weight_scale"));

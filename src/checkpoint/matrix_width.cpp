@@ -55,6 +55,17 @@ int64_t packed_width(const Container& container, const std::string& prefix,
   return row_bits / (group_bits == 256 ? 8 : 4);
 }
 
+/// DeepSeek stores its experts' pairs of FP4 codes as int8, with an E8M0 scale for each 16 bytes.
+void expect_no_pairs(const MatrixParts& parts) {
+  const StoredTensor& scales = parts.scales;
+  if (parts.codes.dtype != DType::kI8 || bits_of(scales.dtype) != 8 || scales.shape.rank() != 2 ||
+      16 * scales.shape[1] != parts.codes.shape[1]) {
+    return;
+  }
+  bad_checkpoint("{} is int8 with a byte of scale for each 16, and so may be pairs of FP4 codes",
+                 parts.codes.where());
+}
+
 }  // namespace
 
 int32_t stored_width(const Container& container, const std::string& prefix,
@@ -62,6 +73,7 @@ int32_t stored_width(const Container& container, const std::string& prefix,
   const StoredTensor& codes = parts.codes;
   int64_t width = 0;
   if (codes.shape.rank() == 2 && codes.shape[0] > 0) {
+    expect_no_pairs(parts);
     const bool words = codes.dtype == DType::kU8 || codes.dtype == DType::kU32;
     width = words ? packed_width(container, prefix, parts) : codes.shape[1];
   }

@@ -65,7 +65,7 @@ def test_gemmas_table_is_no_engram_table(tmp_path, model):
 
 
 @pytest.mark.parametrize(
-    ("part", "name"), [("table", "Q4_K"), ("table", "IQ2_S"), ("key", "Q8_1"), ("key", "I16")]
+    ("part", "name"), [("table", "IQ4_XS"), ("table", "IQ2_S"), ("key", "Q8_1"), ("key", "I16")]
 )
 def test_an_unsupported_gguf_type_is_named(tmp_path, part, name):
     model = qwen_model(row_width=256, head_size=3, width=2)

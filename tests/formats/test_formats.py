@@ -11,13 +11,14 @@ from support.deepseek import fp8_blocks
 from support.formats import (
     GGUF_DECODED,
     GGUF_TABLES,
+    K_QUANTS,
     TABLE,
     dense_tensors,
     random_matrix,
     write_checkpoint,
     write_format,
 )
-from support.opening import assert_refused
+from support.opening import assert_opens, assert_refused
 
 import flash_engram as fe
 
@@ -29,7 +30,13 @@ TABLES = [
     *((f"affine{bits}-32-bfloat16", 160, f"affine{bits}") for bits in (1, 2, 3, 4, 5, 6, 8)),
     *((f"affine{bits}-64-float16", 192, f"affine{bits}") for bits in (2, 3, 4, 5, 6, 8)),
     *((f"affine{bits}-128-float32", 256, f"affine{bits}") for bits in (2, 3, 4, 5, 6, 8)),
-    *((name, 160, name.lower()) for name in GGUF_TABLES),
+    ("int8-160-float32", 160, "int8"),
+    ("int8-42-bfloat16", 42, "int8"),
+    ("int8-32-float8_e8m0fnu", 256, "int8"),
+    *((name, 160, name.lower()) for name in GGUF_TABLES if name not in (*K_QUANTS, "F8_E4M3")),
+    *((name, 256, name.lower()) for name in ("MXFP8", *K_QUANTS)),
+    ("Q6_K", 512, "q6_k"),
+    ("F8_E4M3", 160, "fp8"),
 ]
 
 
@@ -91,6 +98,71 @@ def test_gguf_blocks_decode_to_the_same_bits(tmp_path, rng, name):
     np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
 
 
+@pytest.mark.parametrize("name", ["MXFP8", *K_QUANTS])
+def test_gguf_tables_of_any_bytes(device, tmp_path, rng, name):
+    """Scales of every size, and subnormal ones. WGSL promises nothing for what is not finite."""
+    model = qwen_model(row_width=256, width=2, head_size=127)
+    kind = gguf_type(name)
+    blocks = rng.integers(0, 256, (model.table.size // kind.size, kind.block_bytes), np.uint8)
+    stored = {"table": (name, blocks.reshape(len(model.table), -1))}
+    table = fe.Table.load(write_gguf(tmp_path / "m.gguf", model, stored), device=device)
+    found = table.lookup(np.arange(table.rows))
+    with np.errstate(all="ignore"):
+        expected = kind.decode(blocks).reshape(found.shape)
+    compared = np.isfinite(expected) | (device != "webgpu")
+    np.testing.assert_array_equal(found[compared], expected[compared])
+
+
+@pytest.mark.parametrize("name", ["MXFP8", "F8_E4M3"])
+@pytest.mark.parametrize("last", [False, True])
+def test_type_43_is_told_by_its_bytes(tmp_path, rng, name, last):
+    model = qwen_model(row_width=32)
+    blocks, values = gguf_blocks(name, model.table.shape, rng)
+    parts = {"split_max_tensors": 1} if last else {}
+    write_gguf(tmp_path / "m.gguf", model, {"table": (name, blocks)}, **parts)
+    assert_opens(tmp_path, dataclasses.replace(model, table=values))
+    if last:
+        first = min(tmp_path.iterdir())
+        first.write_bytes(first.read_bytes()[:-40])
+        assert_refused(tmp_path, f"F8_E4M3 if it takes {values.size} bytes .* cut short")
+
+
+def test_type_43_that_fits_both_meanings(tmp_path, rng):
+    """Five rows of 32 are 160 or 165 bytes, and padding to 256 hides which."""
+    model = qwen_model(row_width=32, order=2, heads_per_order=1, head_size=5)
+    blocks = {"table": ("MXFP8", gguf_blocks("MXFP8", (5, 32), rng)[0])}
+    assert_refused(write_gguf(tmp_path / "m.gguf", model, blocks, alignment=256), "both fit")
+
+
+def test_the_factor_of_an_fp8_table_in_gguf(tmp_path, model, rng):
+    blocks, values = gguf_blocks("F8_E4M3", model.table.shape, rng)
+    more = {"per_layer_token_embd.scale": np.float32([0.125])}
+    stored = {"table": ("F8_E4M3", blocks)}
+    write_gguf(tmp_path / "m.gguf", model, stored, more=more, split_max_tensors=7)
+    assert_opens(tmp_path, dataclasses.replace(model, table=values / 8))
+    (tmp_path / "m-00002-of-00002.gguf").unlink()
+    assert_refused(tmp_path, "token_embd.scale is missing; .*m-00002-of-00002.gguf")
+
+
+def test_int8_with_a_vector_of_scales_and_without_any(tmp_path, model, rng):
+    planes, _, values = random_matrix("int8-16-float16", model.table.shape, rng)
+    tensors = dense_tensors(model) | {f"{TABLE}.weight": planes["weight"]}
+    assert_refused(write_checkpoint(tmp_path, qwen_config(model), tensors), "scales are missing")
+    tensors[f"{TABLE}.weight_scale"] = planes["weight_scale"].ravel()
+    write_checkpoint(tmp_path, qwen_config(model), tensors)
+    assert_opens(tmp_path, dataclasses.replace(model, table=values))
+    fe.convert(tmp_path, tmp_path / "layer")
+    assert_opens(tmp_path / "layer", dataclasses.replace(model, table=values))
+    tensors[f"{TABLE}.weight_zero_point"] = np.ones(len(values), np.int8)
+    assert_refused(write_checkpoint(tmp_path, qwen_config(model), tensors), "weight_zero_point")
+
+
+def test_pairs_of_fp4_in_int8_are_not_taken_for_integers(tmp_path):
+    tensors = {"w1.weight": np.ones((4, 32), np.int8), "w1.scale": np.ones((4, 2), np.uint8)}
+    with pytest.raises(fe.CheckpointError, match=r"w1\.weight .* may be pairs of FP4"):
+        fe.Table.load(write_checkpoint(tmp_path, {}, tensors), "w1")
+
+
 def test_every_type_that_gguf_decodes_is_listed():
     from gguf import GGMLQuantizationType, quants
 
@@ -99,7 +171,13 @@ def test_every_type_that_gguf_decodes_is_listed():
 
 
 @pytest.mark.parametrize(
-    ("key", "value"), [("fp8", "nvfp4"), ("affine4-64-bfloat16", "bf16"), ("mlx-mxfp4", "mxfp8")]
+    ("key", "value"),
+    [
+        ("fp8", "nvfp4"),
+        ("affine4-64-bfloat16", "bf16"),
+        ("mlx-mxfp4", "mxfp8"),
+        ("int8-64-float32", "int8-32-float16"),
+    ],
 )
 def test_projections_of_two_formats(device, tmp_path, rng, key, value):
     model = qwen_model()

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-# What ggml has and `gguf` cannot decode: number, elements and bytes of a block, and the decoder.
+_E4M3, _E8M0 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e8m0fnu
+
+# What ggml or unsloth has and `gguf` cannot decode: number, elements and bytes of a block, decoder.
 _GGML_ONLY = {
     "Q1_0": (
         41,
@@ -17,6 +19,8 @@ _GGML_ONLY = {
     ),
     "Q2_0": (42, 64, 18, lambda b: b[:, :2].view("f2") * (unpack(b[:, 2:], 2).astype("f4") - 1)),
     "Q8_K": (15, 256, 292, lambda b: b[:, :4].view("f4") * b[:, 4:260].view("i1")),
+    "F8_E4M3": (43, 1, 1, lambda b: b.view(_E4M3).astype("f4")),
+    "MXFP8": (43, 32, 33, lambda b: b[:, 1:].view(_E4M3).astype("f4") * b[:, :1].view(_E8M0)),
 }
 
 
@@ -52,7 +56,7 @@ def gguf_blocks(name, shape, rng, spread=1.0):
     _, size, block_bytes, decode = gguf_type(name)
     count = shape[0] * shape[1] // size
     if size == 1:
-        dtype = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}[name]
+        dtype = {"F32": "f4", "F16": "f2", "BF16": ml_dtypes.bfloat16, "F8_E4M3": _E4M3}[name]
         blocks = (spread * rng.standard_normal(shape)).astype(dtype).view(np.uint8)
     else:
         blocks = np.empty((0, block_bytes), np.uint8)
@@ -67,12 +71,39 @@ def gguf_blocks(name, shape, rng, spread=1.0):
     return blocks.reshape(shape[0], -1), decode(blocks).reshape(shape)
 
 
-def write_gguf(path, model, blocks=None, architecture="qwen4exp", more=None, keys=None, **options):
+def add_blocks(writer, name, kind, stored):
+    """Rows of bytes as a tensor of the type named `kind`."""
+    kind = gguf_type(kind)
+    shape = len(stored), stored.shape[1] // kind.block_bytes * kind.size
+    # For uint8 the writer would look up the block, which fails for a type that it lacks.
+    writer.add_tensor(name, stored.view(np.int8), shape, kind.number)
+
+
+def finish_gguf(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def write_gguf(
+    path,
+    model,
+    blocks=None,
+    architecture="qwen4exp",
+    more=None,
+    keys=None,
+    *,
+    alignment=None,
+    **options,
+):
     """`blocks` maps "table", "key" or "value" to a type's name and its bytes; the rest is F32.
     `more` has tensors to follow the layer's, and `keys` more integers of the architecture."""
     import gguf
 
     writer = gguf.GGUFWriter(path, architecture, **options)
+    if alignment:
+        writer.add_custom_alignment(alignment)
     for key, value in {
         "embedding_length": model.width,
         "embedding_length_per_layer_input": model.table.shape[1],
@@ -106,19 +137,13 @@ def write_gguf(path, model, blocks=None, architecture="qwen4exp", more=None, key
     }.items():
         name = "per_layer_token_embd.weight" if part == "table" else f"blk.1.ple_{part}.weight"
         if part in (blocks or {}):
-            kind, stored = gguf_type(blocks[part][0]), blocks[part][1]
-            shape = len(stored), stored.shape[1] // kind.block_bytes * kind.size
-            # For uint8 the writer would look up the block, which fails for a type that it lacks.
-            writer.add_tensor(name, stored.view(np.int8), shape, kind.number)
+            add_blocks(writer, name, *blocks[part])
         else:
             writer.add_tensor(name, values.astype(np.float32))
     for name, tensor in (more or {}).items():
         writer.add_tensor(name, tensor)
     writer.add_tensor("output_norm.weight", np.ones(model.width, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_gguf(writer)
     return path
 
 

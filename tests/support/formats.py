@@ -10,10 +10,14 @@ from .checkpoints import QWEN_PREFIX, qwen_config, qwen_model, qwen_tensors, wri
 from .containers import gguf_blocks, unpack, write_gguf
 
 TABLE = QWEN_PREFIX + "ple_embedding.ngram_embedding"
-GGUF_TABLES = ("IQ4_NL", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "MXFP4", "BF16", "F16", "F32")
+K_QUANTS = ("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K")
+GGUF_TABLES = (
+    *("IQ4_NL", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "MXFP4", "BF16", "F16", "F32"),
+    *("MXFP8", "F8_E4M3", *K_QUANTS),
+)
 # The types that only a projection may have.
 GGUF_DECODED = (
-    *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "Q8_K", "IQ4_XS", "TQ1_0", "TQ2_0", "Q1_0", "Q2_0"),
+    *("Q8_K", "IQ4_XS", "TQ1_0", "TQ2_0", "Q1_0", "Q2_0"),
     *("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "NVFP4"),
 )
 _PLAIN = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
@@ -21,7 +25,7 @@ _E4M3, _E8M0 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e8m0fnu
 
 
 def decode_blocks(codes, scales, group):
-    """FP8 codes, or pairs of FP4 codes, times their group's scale."""
+    """FP8 or INT8 codes, or pairs of FP4 codes, times their group's scale."""
     if codes.dtype == np.uint8:
         codes = unpack(codes, 4).view(ml_dtypes.float4_e2m1fn)
     wide = scales.astype(np.float32).repeat(group, -1)[:, : codes.shape[1]]
@@ -32,7 +36,7 @@ def random_matrix(name, shape, rng, spread=1.0):
     """Planes by suffix, tensors that all shards share, and the values.
 
     `name` is "f32", "f16", "bf16", "fp8", "mxfp8", "mxfp4" or "nvfp4", the last three also after
-    "mlx-"; or "affineBITS-GROUP-DTYPE".
+    "mlx-"; or "affineBITS-GROUP-DTYPE"; or "int8-GROUP-DTYPE".
     """
     rows, width = shape
 
@@ -50,6 +54,12 @@ def random_matrix(name, shape, rng, spread=1.0):
         step, low = (plane.astype(np.float64).repeat(group, -1) for plane in (scales, biases))
         values = (unpack(words, bits) * step + low).astype(np.float32)
         return {"weight": words, "scales": scales, "biases": biases}, {}, values
+    if name.startswith("int8"):
+        _, group, dtype = name.split("-")
+        codes = rng.integers(-128, 128, shape, np.int8)
+        scales = (spread / 64 * rng.uniform(0.5, 2, (rows, -(-width // int(group))))).astype(dtype)
+        values = decode_blocks(codes, scales, int(group))
+        return {"weight": codes, "weight_scale": scales}, {}, values
     factor = np.array([0.03 * spread], np.float32)
     codes = normal(width, 32, _E4M3)
     if name == "fp8":

@@ -23,6 +23,7 @@ class Quantized:
 
     - FP8: `codes` of float8_e4m3fn, with one `scale` or with `scales` of shape (rows, groups).
     - NVFP4, MXFP4: `codes` of uint8 pairs, low nibble first, with `scales` and maybe a `scale`.
+    - INT8: `codes` of int8, with `scales` of shape (rows) or (rows, groups).
     - MLX affine: `codes` of uint32, with `scales` and `biases`.
     - GGUF: `codes` of uint8 with shape (rows, bytes), and `gguf_type`, such as "IQ4_NL".
     """

@@ -25,9 +25,12 @@ enum ValueType : uint32_t {
   kF64
 };
 
-constexpr std::pair<uint32_t, DType> kPlainTypes[] = {{0, DType::kF32},  {1, DType::kF16},
-                                                      {26, DType::kI32}, {27, DType::kI64},
-                                                      {28, DType::kF64}, {30, DType::kBf16}};
+constexpr std::pair<uint32_t, DType> kPlainTypes[] = {
+    {0, DType::kF32},  {1, DType::kF16},  {24, DType::kI8},  {26, DType::kI32},
+    {27, DType::kI64}, {28, DType::kF64}, {30, DType::kBf16}};
+
+/// Plain e4m3 in ggml, and blocks of MXFP8 in unsloth's files.
+constexpr uint32_t kTwoMeanings = 43;
 
 /// Reads the header from its start. Every read moves on, so the header's limit also bounds time.
 class Cursor {
@@ -161,6 +164,14 @@ struct TensorInfo {
   std::vector<int64_t> sizes;  // outermost first
   uint32_t type = 0;
   int64_t offset = 0;
+  int64_t next = INT64_MAX;  // the offset of the tensor after it in the file
+};
+
+/// Where a file's tensors lie.
+struct DataSection {
+  std::shared_ptr<const File> file;
+  int64_t start = 0;
+  int64_t alignment = 1;
 };
 
 TensorInfo read_tensor_info(Cursor& in) {
@@ -176,31 +187,62 @@ TensorInfo read_tensor_info(Cursor& in) {
   return info;
 }
 
-StoredTensor tensor_of(const TensorInfo& info, const std::shared_ptr<const File>& file,
-                       int64_t data_at) {
+/// Only the bytes that a tensor takes up tell the two meanings apart.
+bool is_plain_fp8(const TensorInfo& info, const Shape& shape, const DataSection& data) {
+  const GgufType& blocks = *gguf_type_numbered(kTwoMeanings);
+  const int64_t room = std::min(info.next, data.file->size() - data.start) - info.offset;
+  const auto fits = [&](int64_t bytes) {
+    return bytes <= room && room <= round_up(bytes, data.alignment);
+  };
+  const int64_t plain = shape.elements();
+  const int64_t scaled = plain / blocks.block * blocks.block_bytes;
+  const bool whole_blocks = shape.rank() > 0 && shape[shape.rank() - 1] % blocks.block == 0;
+  if (fits(plain) != (whole_blocks && fits(scaled))) return fits(plain);
+  bad_checkpoint(
+      "{}: {:.200} has the type {}, which is F8_E4M3 if it takes {} bytes and {} if it takes {}, "
+      "but it has {} with any padding: {}",
+      data.file->path(), info.name, kTwoMeanings, plain, blocks.name, scaled,
+      std::max<int64_t>(room, 0), fits(plain) ? "both fit" : "the file is cut short or damaged");
+}
+
+StoredTensor tensor_of(const TensorInfo& info, const DataSection& data) {
+  const std::shared_ptr<const File>& file = data.file;
   StoredTensor tensor{.name = info.name, .type = fmt::format("number {}", info.type)};
   tensor.shape = checked_shape(info.sizes, fmt::format("{}: {:.200}", file->path(), info.name));
   for (const auto& [number, dtype] : kPlainTypes) {
     if (number == info.type) tensor.type = name_of(tensor.dtype = dtype);
   }
   int64_t bytes = bytes_of(tensor.dtype, tensor.shape.elements());
-  if (const GgufType* blocks = gguf_type_numbered(info.type)) {
+  if (info.type == kTwoMeanings && is_plain_fp8(info, tensor.shape, data)) {
+    tensor.type = "F8_E4M3";
+    tensor.dtype = DType::kE4M3;
+    bytes = tensor.shape.elements();
+  } else if (const GgufType* blocks = gguf_type_numbered(info.type)) {
     tensor.type = blocks->name;
     if (blocks->block > 0) {
       tensor.blocks = blocks;
       bytes = tensor.shape.elements() / blocks->block * blocks->block_bytes;
     }
   }
-  place_in_file(tensor, file, data_at + info.offset, bytes);
+  place_in_file(tensor, file, data.start + info.offset, bytes);
   return tensor;
 }
 
 struct Header {
-  std::shared_ptr<const File> file;
+  DataSection data;
   Json keys;
   std::vector<TensorInfo> tensors;
-  int64_t data_at = 0;
 };
+
+void find_next_offsets(std::vector<TensorInfo>& tensors) {
+  std::set<int64_t> offsets;
+  for (const TensorInfo& info : tensors) offsets.insert(info.offset);
+  for (TensorInfo& info : tensors) {
+    if (const auto next = offsets.upper_bound(info.offset); next != offsets.end()) {
+      info.next = *next;
+    }
+  }
+}
 
 Header read_header(const std::shared_ptr<const File>& file) {
   Cursor in(*file);
@@ -210,18 +252,17 @@ Header read_header(const std::shared_ptr<const File>& file) {
                    version);
   }
   const int64_t tensors = in.count("tensors", limits::kTensors);
-  Header header{file, read_keys(in, in.count("keys", limits::kKeys))};
+  Header header{{file}, read_keys(in, in.count("keys", limits::kKeys))};
   while (std::ssize(header.tensors) < tensors) header.tensors.push_back(read_tensor_info(in));
-  header.data_at =
-      round_up(in.position(), header.keys["general.alignment"].integer_or(32, 1, 1 << 30));
+  find_next_offsets(header.tensors);
+  header.data.alignment = header.keys["general.alignment"].integer_or(32, 1, 1 << 30);
+  header.data.start = round_up(in.position(), header.data.alignment);
   return header;
 }
 
 void add_tensors(const Header& header, Container& container) {
   for (const TensorInfo& info : header.tensors) {
-    const auto open = [info, file = header.file, data_at = header.data_at](const auto&) {
-      return tensor_of(info, file, data_at);
-    };
+    const auto open = [info, data = header.data](const auto&) { return tensor_of(info, data); };
     container.add(info.name, Container::source(open));
   }
 }
@@ -253,7 +294,7 @@ void open_gguf(const std::string& name, Container& container) {
   container.kind = "gguf";
   const Header first = read_header(open_part(container.folder + first_gguf_part(name)));
   container.config = first.keys;
-  container.weight_files.insert(first.file->path());
+  container.weight_files.insert(first.data.file->path());
   add_tensors(first, container);
   const int64_t parts = container.config["split.count"].integer_or(1, 0, limits::kFiles);
   if (parts > 1 && parts != part_count(name)) {
@@ -273,7 +314,7 @@ void open_gguf(const std::string& name, Container& container) {
   }
   if (!container.weight_files.contains(container.folder + name)) {
     bad_checkpoint("{}: by its name this is a part of {}, but that model has only {}",
-                   container.folder + name, first.file->path(), std::max<int64_t>(parts, 1));
+                   container.folder + name, first.data.file->path(), std::max<int64_t>(parts, 1));
   }
 }
 
