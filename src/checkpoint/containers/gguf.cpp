@@ -132,7 +132,8 @@ void skip_values(Cursor& in, uint32_t type, int64_t count, int depth) {
 void read_list(Cursor& in, const std::string& key, JsonObject& keys, int64_t& room) {
   const auto type = in.read<uint32_t>();
   const int64_t count = in.count("list items", limits::kValues);
-  if (!is_integer(type) || count > std::min(room, limits::kKeys)) {
+  const int64_t longest = key.ends_with(".token_map") ? room : std::min(room, limits::kKeys);
+  if (!is_integer(type) || count > longest) {
     skip_values(in, type, count, 1);
     keys.set(key + ".length", count);
     return;

@@ -1,8 +1,9 @@
 // DeepSeek V4.1-Flash in safetensors. The hash constants are not stored, but derived.
+#include "checkpoint/families/deepseek.hpp"
+
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "checkpoint/families/family.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
@@ -12,7 +13,6 @@
 namespace engram {
 namespace {
 
-constexpr const char* kFamily = "deepseek_v41";
 constexpr const char* kSizeSettings = "engram_vocab_size and engram_layer_ids";
 
 constexpr Setting kSettings[] = {
@@ -100,16 +100,17 @@ TableShape table_shape(const Container& container, int32_t layer) {
 TableDescription table(const Container& container, int32_t layer, const TableShape& shape) {
   const std::string stem = prefix(container, layer);
   StoredMatrix matrix = read_table_matrix(container, stem + "embed", shape.least_rows, shape.width);
-  return {kFamily, layer, dtype_of(matrix, likely_dtype(container, stem + "k_weight")),
+  return {kDeepSeekFamily, layer, dtype_of(matrix, likely_dtype(container, stem + "k_weight")),
           std::move(matrix)};
 }
 
 void mixer(const Container& container, LayerDescription& d) {
   const Json config = text_config(container);
   const std::string stem = prefix(container, d.layer);
-  d.family = kFamily;
+  d.family = kDeepSeekFamily;
   const LayerShape& shape = d.mixer.shape = shape_of(container);
-  d.mixer.epsilon = epsilon_of(either(config["rms_norm_eps"], config["norm_eps"]), 1e-20F);
+  d.mixer.epsilon =
+      epsilon_of(either(config["rms_norm_eps"], config["norm_eps"]), kDeepSeekEpsilon);
   d.mixer.projection = {
       read_matrix(container, stem + "wkv", shape.projected_width(), shape.embed_width())};
   const StoredTensor key_norm = container.get(stem + "k_weight");

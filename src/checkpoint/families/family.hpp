@@ -55,6 +55,7 @@ extern const Family kQwen;
 extern const Family kQwenGguf;
 extern const Family kQwenOnnx;
 extern const Family kDeepSeek;
+extern const Family kDeepSeekGguf;
 
 /// For a file that does not say: no token is refused.
 constexpr int64_t kUnknownVocabSize = INT32_MAX;

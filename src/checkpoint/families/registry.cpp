@@ -7,7 +7,8 @@
 namespace engram {
 
 const Family& family_of(const Container& container) {
-  for (const Family* family : {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek}) {
+  for (const Family* family :
+       {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek, &kDeepSeekGguf}) {
     if (family->recognises(container) && !family->layers(container).empty()) return *family;
   }
   // Only the config tells a family's safetensors, so its absence is the cause.
