@@ -66,7 +66,12 @@ CLI::Option* add_layer(CLI::App& app, LayerOptions& layer) {
   app.add_option("--threads", layer.threads, "CPU threads; by default, all that may be used");
   add_overlays(app, layer.overlays, "A file of changed rows; may be given several times");
   add_norms(app, layer.source);
-  return add_source(app, layer.source);
+  auto* source = add_source(app, layer.source);
+  auto* from = add_path(app, "--table-from", layer.table_from,
+                        "A file or a checkpoint with the table, in place of PATH's own");
+  app.add_option("--table-tensor", layer.table_tensor, "Its tensor there, if that has several")
+      ->needs(from->needs(source));
+  return source;
 }
 
 void add_inspect(CLI::App& parent) {

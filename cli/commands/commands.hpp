@@ -31,6 +31,8 @@ struct LayerOptions {
   std::string projection = "default";
   int32_t threads = 0;
   std::vector<std::string> overlays;
+  std::string table_from;    // empty for the checkpoint's own table
+  std::string table_tensor;  // its name there, if that has other matrices
 };
 
 struct InspectOptions {

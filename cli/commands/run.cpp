@@ -36,7 +36,9 @@ std::string compare(const LayerOptions& options, const Array& ids, Call& call) {
                                       .dtype = "float32",
                                       .table = "disk",
                                       .threads = options.threads,
-                                      .overlays = options.overlays});
+                                      .overlays = options.overlays,
+                                      .table_from = options.table_from,
+                                      .table_tensor = options.table_tensor});
   Call plain(reference, Array::of(ids.as<int64_t>().first(tokens), {tokens}), hidden);
   plain.run(1);
   const auto expected = plain.output().as<float>();

@@ -27,6 +27,10 @@ std::optional<Output> open_output(const std::string& path, const RunOptions& opt
   if (path.empty()) return {};
   const engram_source source = options.layer.source.get();
   check(engram_checkpoint_check_output(&source, path.c_str()));
+  if (const Source table{options.layer.table_from}; !table.path.empty()) {
+    const engram_source other = table.get();
+    check(engram_checkpoint_check_output(&other, path.c_str()));
+  }
   Output output(path);
   std::vector inputs{std::pair("--ids", options.ids), std::pair("--hidden", options.hidden),
                      std::pair("--tokenizer", options.tokenizer)};

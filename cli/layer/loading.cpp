@@ -23,6 +23,20 @@ Shape hidden_shape(const engram_layer_info& info, const Shape& ids) {
   return with_axes(ids, {int64_t{info.streams} * info.width});
 }
 
+/// The table of --table-from, with those of the layer's options that concern a table.
+Table load_table(const LayerOptions& options, const engram_layer_options& layer) {
+  const bool is_named = !options.table_tensor.empty();
+  const Source from{options.table_from, is_named ? std::nullopt : options.source.layer};
+  engram_source source = from.get();
+  if (is_named) source.tensor = options.table_tensor.c_str();
+  return Table::load(source, {.device = layer.device,
+                              .placement = layer.table,
+                              .threads = layer.threads,
+                              .progress = layer.progress,
+                              .progress_user = layer.progress_user,
+                              .overlays = layer.overlays});
+}
+
 }  // namespace
 
 std::vector<Overlay> load_overlays(const std::vector<std::string>& paths) {
@@ -40,15 +54,21 @@ Layer load_layer(const LayerOptions& options) {
   if (!options.dtype.empty()) check(engram_dtype_from_name(options.dtype.c_str(), &dtype));
   Progress progress("loading the table");
   const engram_source source = options.source.get();
-  const engram_layer_options given{.struct_size = sizeof given,
-                                   .device = device.c_str(),
-                                   .table = options.table.c_str(),
-                                   .projection = options.projection.c_str(),
-                                   .dtype = dtype,
-                                   .threads = options.threads,
-                                   .progress = Progress::report,
-                                   .progress_user = &progress,
-                                   .overlays = list.data()};
+  engram_layer_options given{.struct_size = sizeof given,
+                             .device = device.c_str(),
+                             .table = options.table.c_str(),
+                             .projection = options.projection.c_str(),
+                             .dtype = dtype,
+                             .threads = options.threads,
+                             .progress = Progress::report,
+                             .progress_user = &progress,
+                             .overlays = list.data()};
+  std::optional<Table> table;
+  if (!options.table_from.empty()) {
+    given.embedding = table.emplace(load_table(options, given)).get();
+    given.table = nullptr;
+    given.overlays = nullptr;
+  }
   engram_layer* handle = nullptr;
   check(engram_layer_load(&source, &given, &handle));
   Layer layer(handle);

@@ -62,7 +62,8 @@ void expect_known_settings(const Container& container, const std::string& prefix
           value.where());
     }
     if ((setting->refused_for & parts) != 0) {
-      bad_checkpoint("{} says that {}, which is not supported", value.where(), setting->meaning);
+      bad_checkpoint("{} says that {}, which is not supported{}", value.where(), setting->meaning,
+                     setting->refused_for == kTablePart ? std::string(". ") + kJoinAdvice : "");
     }
   };
   container.config.for_each(check);

@@ -17,6 +17,10 @@ void expect_all_taken(const Container& container, const std::string& prefix);
 /// What a caller reads of a layer, as a set of bits.
 enum Parts : unsigned { kHashPart = 1, kTablePart = 2, kMixerPart = 4, kAllParts = 7 };
 
+/// Ends a message about a table that cannot be read with its layer.
+constexpr const char* kJoinAdvice =
+    "Open the table with Table.load and give that to the layer, or use the command's --table-from";
+
 /// A key that a family knows. Most are applied or harmless, and have only their name.
 struct Setting {
   const char* key;

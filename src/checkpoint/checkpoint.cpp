@@ -4,6 +4,7 @@
 #include "checkpoint/containers/onnx.hpp"
 #include "checkpoint/families/converted.hpp"
 #include "checkpoint/families/registry.hpp"
+#include "checkpoint/families/side_tables.hpp"
 #include "checkpoint/matrix.hpp"
 #include "checkpoint/token_map.hpp"
 #include "description/projection_weights.hpp"
@@ -154,6 +155,7 @@ TableDescription read_table(const CheckpointSource& source) {
   const Container container = open_container(source.path);
   if (source.tensor) return named_table(container, *source.tensor);
   if (!source.layer && is_converted_matrix(container)) return named_table(container, "table");
+  if (const auto name = lone_table(container)) return named_table(container, *name);
   TableDescription table = LayerReader(container, source.layer, kTablePart).table();
   table.hash = readable_hash(container, table.layer);
   return table;

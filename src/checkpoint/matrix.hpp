@@ -48,9 +48,16 @@ StoredMatrix read_matrix(const Container& container, const std::string& stem, in
                          int64_t width);
 
 /// A table of at least `rows` rows: `stem`.weight, or its shards `stem`.shard_K, `stem`.shards.K or
-/// `stem`.K, of any sizes. Throws for a tensor under `stem` that it does not apply.
+/// `stem`.K, of any sizes. Throws for a tensor under `stem` that it does not apply. Without a stem
+/// the names begin with `weight`, and so on.
 StoredMatrix read_table_matrix(const Container& container, const std::string& stem, int64_t rows,
                                int32_t width);
+
+/// Whether there are codes for read_table_matrix().
+bool has_table_matrix(const Container& container, const std::string& stem);
+
+/// The name for read_named_matrix(), if all of the container's tensors belong to one matrix.
+std::optional<std::string> only_matrix(const Container& container);
 
 /// Any matrix as a table, by its tensor's name with or without .weight.
 StoredMatrix read_named_matrix(const Container& container, const std::string& name);

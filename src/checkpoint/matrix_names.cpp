@@ -218,15 +218,36 @@ StoredMatrix read_matrix(const Container& container, const std::string& stem, in
 
 StoredMatrix read_table_matrix(const Container& container, const std::string& stem, int64_t rows,
                                int32_t width) {
-  const Shards shards = find_shards(container, stem + '.');
+  const std::string prefix = stem.empty() ? stem : stem + '.';
+  const Shards shards = find_shards(container, prefix);
   StoredMatrix table = read_shards(container, shards, width);
-  expect_all_taken(container, stem + '.');
+  expect_all_taken(container, prefix);
   if (table.rows < rows) {
     bad_checkpoint("{}: the table {} has {} rows, but a head's range ends at {}{}", container.path,
                    stem, table.rows, rows,
                    shards.next.empty() ? "" : fmt::format("; is {} missing?", shards.next));
   }
   return table;
+}
+
+bool has_table_matrix(const Container& container, const std::string& stem) {
+  const std::string prefix = stem + '.';
+  return !find_shards(container, prefix).next.empty() ||
+         container.has(codes_name(container, prefix)) || find_named_parts(container, prefix);
+}
+
+std::optional<std::string> only_matrix(const Container& container) {
+  const std::vector<std::string> names = container.names("");
+  if (names.empty() || !container.unread.empty()) return {};
+  if (names.size() == 1) return names[0];
+  const auto module_of = [](const std::string& name) {
+    return without_shard(name.substr(0, name.rfind('.') + 1));
+  };
+  const std::string prefix = module_of(names[0]);
+  if (!std::ranges::all_of(names, [&](const auto& name) { return module_of(name) == prefix; })) {
+    return {};
+  }
+  return prefix + "weight";
 }
 
 StoredMatrix read_named_matrix(const Container& container, const std::string& name) {

@@ -22,9 +22,16 @@ Json quantization_of(const Container& container, const std::string& prefix) {
   return found;
 }
 
+/// A table in a file of its own has other bits than the config's. Metadata is always text.
+int64_t bits_by_metadata(const Container& container) {
+  const Json bits = container.metadata["ngram_bits"].or_else(container.metadata["bits"]);
+  return bits.is_text() ? Json::parse(bits.text(), bits.where()).integer(1, 8) : 0;
+}
+
 /// A group has bits × elements = `group_bits`, which 4 × 64 and 8 × 32 share.
 int64_t affine_bits(const Container& container, const std::string& prefix,
                     const StoredTensor& codes, int64_t group_bits) {
+  if (const int64_t bits = bits_by_metadata(container)) return bits;
   const Json stated = quantization_of(container, prefix);
   if (stated["bits"] && stated["group_size"]) {
     const int64_t bits = stated["bits"].integer(1, 8);

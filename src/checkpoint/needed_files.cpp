@@ -11,6 +11,7 @@
 #include "checkpoint/containers/open.hpp"
 #include "checkpoint/families/converted.hpp"
 #include "checkpoint/families/registry.hpp"
+#include "checkpoint/families/side_tables.hpp"
 #include "checkpoint/matrix.hpp"
 #include "checkpoint/token_map.hpp"
 
@@ -129,7 +130,7 @@ std::string answer(const Names& files, const std::string& name) {
   return JsonObject().set("files", files).set("name", name).dump();
 }
 
-std::string next_files(const CheckpointSource& source, unsigned parts, const Names& listing) {
+std::string next_files(CheckpointSource source, unsigned parts, const Names& listing) {
   const Folder folder(source.path.substr(0, source.path.rfind('/') + 1), listing);
   const std::string name = source.path.substr(folder.path().size());
   OpenedContainer opened;
@@ -143,6 +144,7 @@ std::string next_files(const CheckpointSource& source, unsigned parts, const Nam
   Container& container = opened.container;
   container.shapes_only = true;
   if (container.metadata[kConvertedKey]) return answer({}, opened.name);
+  if (parts == kTablePart && !source.tensor) source.tensor = lone_table(container);
 
   Names files;
   const auto add_awaited = [&](const NameSet& names) {

@@ -37,7 +37,7 @@ class Hole:
     dtype: str
 
 
-def write_safetensors(path, tensors):
+def write_safetensors(path, tensors, metadata=None):
     """Writes arrays and holes. Returns where in the file each tensor begins."""
     header, end = {}, 0
     for name, tensor in tensors.items():
@@ -48,7 +48,7 @@ def write_safetensors(path, tensors):
             "shape": list(tensor.shape),
             "data_offsets": [begin, end],
         }
-    text = json.dumps(header).encode()
+    text = json.dumps(header | ({"__metadata__": metadata} if metadata else {})).encode()
     text += b" " * (-len(text) % 8)
     starts = {name: 8 + len(text) + entry["data_offsets"][0] for name, entry in header.items()}
     with open(path, "wb") as file:

@@ -81,7 +81,7 @@ class Table(Loaded):
         """Opens one matrix of a checkpoint, which needs no other tensor.
 
         Args:
-            tensor: Its name. By default the Engram table of `layer`, or a converted file's.
+            tensor: Its name. By default the Engram table of `layer`, or a file's only matrix.
             dtype: Of the rows that a lookup gives. By default, the checkpoint's.
             placement: What `table` is to `Layer.load`, whose other arguments these are too.
             row_range: (first, end), to hold only those rows.

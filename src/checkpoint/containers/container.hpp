@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "checkpoint/containers/folder.hpp"
 #include "checkpoint/json.hpp"
 #include "checkpoint/stored_tensor.hpp"
 
@@ -29,6 +30,7 @@ class Container {
   std::string kind;    // "safetensors", "gguf" or "onnx"
   std::string path;    // as the user gave it
   std::string folder;  // empty, or ends with a slash
+  Folder listing{""};  // of that folder, for the files that no index names
   Json config;         // config.json, GGUF's keys, or genai_config.json
   Json metadata;       // of the first safetensors file, unless an index names the files
   std::shared_ptr<OnnxGraph> graph;

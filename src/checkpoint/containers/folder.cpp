@@ -63,6 +63,13 @@ Names Folder::ending(std::string_view suffix) const {
   return names;
 }
 
+Names Folder::entries() const {
+  if (!listing_) return files_ending(path_, "");
+  std::set<std::string> names;
+  for (const std::string& name : *listing_) names.insert(name.substr(0, name.find('/')));
+  return {names.begin(), names.end()};
+}
+
 Names Folder::subfolders_with(std::string_view suffix) const {
   Names folders;
   if (!listing_) return folders;

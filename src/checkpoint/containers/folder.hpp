@@ -36,6 +36,9 @@ class Folder {
   /// As files_ending().
   Names ending(std::string_view suffix) const;
 
+  /// The files and the folders directly in it.
+  Names entries() const;
+
   /// Those of the listing in which a file's name ends so.
   Names subfolders_with(std::string_view suffix) const;
 

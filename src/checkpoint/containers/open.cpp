@@ -33,7 +33,9 @@ std::string listed(const List& names) {
 /// Fills a container from the files of one folder.
 class Opener {
  public:
-  Opener(const Folder& folder, Container& container) : folder_(folder), container_(container) {}
+  Opener(const Folder& folder, Container& container) : folder_(folder), container_(container) {
+    container.listing = folder;
+  }
 
   /// Gives OpenedContainer::name.
   std::string open(const std::string& name) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "checkpoint/families/side_tables.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
@@ -99,7 +100,7 @@ TableShape table_shape(const Container& container, int32_t layer) {
 
 TableDescription table(const Container& container, int32_t layer, const TableShape& shape) {
   const std::string stem = prefix(container, layer);
-  StoredMatrix matrix = read_table_matrix(container, stem + "embed", shape.least_rows, shape.width);
+  StoredMatrix matrix = read_layer_table(container, stem + "embed", shape);
   return {kDeepSeekFamily, layer, dtype_of(matrix, likely_dtype(container, stem + "k_weight")),
           std::move(matrix)};
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/families/deepseek.hpp"
+#include "checkpoint/families/side_tables.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
@@ -198,7 +199,7 @@ StoredMatrix own_rows_of_joined(const Container& container, int32_t layer,
                                 const TableShape& shape) {
   const int64_t first = heads_of(container, layer).first_row;
   StoredMatrix table =
-      read_table_matrix(container, kJoinedTable, first + shape.least_rows, shape.width);
+      read_layer_table(container, kJoinedTable, {shape.width, first + shape.least_rows});
   if (table.shards.size() != 1) {
     bad_checkpoint("{}: {} has {} shards, but must be one tensor", container.path, kJoinedTable,
                    table.shards.size());
@@ -243,8 +244,7 @@ StoredMatrix rows_of(const Container& container, int32_t layer, const TableShape
   if (&dialect_of(container) == &kLlamaCpp) return own_rows_of_joined(container, layer, shape);
   const std::string stem = stem_of(layer);
   const std::string name = stem + (container.has(stem + "embed.weight") ? "embed" : "embd");
-  return encoding ? ds4_rows(container, name, shape)
-                  : read_table_matrix(container, name, shape.least_rows, shape.width);
+  return encoding ? ds4_rows(container, name, shape) : read_layer_table(container, name, shape);
 }
 
 TableDescription table(const Container& container, int32_t layer, const TableShape& shape) {

@@ -1,10 +1,11 @@
-// Qwen3.8-Flash-Next in safetensors, as transformers and MLX write it. A key that the config lacks
-// has the default of transformers' Qwen4ExpTextConfig.
+// Qwen3.8-Flash-Next in safetensors, as transformers and the MLX tools write it. A key that the
+// config lacks has the default of transformers' Qwen4ExpTextConfig.
 #include "checkpoint/families/qwen.hpp"
 
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "checkpoint/families/side_tables.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
@@ -21,8 +22,8 @@ constexpr const char* kMultipliers = "ple_embedding.layer_multipliers";
 constexpr const char* kSizes = "ple_embedding.ngram_heads_vocab_sizes";
 constexpr const char* kOffsets = "ple_embedding.ngram_heads_offsets";
 constexpr const char* kConv = "conv1d.weight";
+constexpr const char* kMtplxConv = "conv_weight";
 
-constexpr const char* kElsewhere = "the table is in a file of its own";
 constexpr Setting kSettings[] = {
     {"ple_layer_ids"},
     {"ple_embed_dim"},
@@ -37,13 +38,14 @@ constexpr Setting kSettings[] = {
     {"ple_offload_embedding"},
     {"ple_offload_backend"},
     {"ple_offload_dir"},
-    {"ple_storage", kTablePart, kElsewhere},   // mlx-vlm
-    {"ngram_table", kTablePart, kElsewhere}};  // mlx-serve
+    {"ngram_table"},                                                    // mlx-serve
+    {"ngram_sidecar"},                                                  // MTPLX
+    {"ple_storage", kTablePart, "the table is in a file of its own"}};  // mlx-vlm
 
 bool recognises(const Container& container) {
-  const std::string type = container.config["model_type"].text_or("");
-  return type == "qwen4_exp" || type == "qwen4_exp_text" || type == "qwen4_moe" ||
-         type == "qwen4_moe_text";
+  std::string type = container.config["model_type"].text_or("");
+  if (type.ends_with("_text")) type.resize(type.size() - 5);
+  return type == "qwen4_exp" || type == "qwen4_moe" || type == "qwen3_8_flash_next";
 }
 
 std::vector<int64_t> layers(const Container& container) {
@@ -139,12 +141,17 @@ TableShape table_shape(const Container& container, int32_t layer) {
   return shape;
 }
 
+std::string conv_name(const Container& container, const std::string& stem) {
+  return stem + (container.has(stem + kMtplxConv) ? kMtplxConv : kConv);
+}
+
 TableDescription table(const Container& container, int32_t layer, const TableShape& shape) {
   const std::string stem = prefix(container, layer);
   Overlay own = read_own_overlay(container, stem + kTable, shape.width);
-  StoredMatrix matrix = read_table_matrix(container, stem + kTable, shape.least_rows, shape.width);
+  StoredMatrix matrix =
+      read_layer_table(container, stem + kTable, shape, layers(container).size() == 1);
   expect_known_embedding(container, stem);
-  return {kQwenFamily, layer, dtype_of(matrix, likely_dtype(container, stem + kConv)),
+  return {kQwenFamily, layer, dtype_of(matrix, likely_dtype(container, conv_name(container, stem))),
           std::move(matrix), std::move(own)};
 }
 
@@ -157,7 +164,7 @@ void mixer(const Container& container, LayerDescription& d) {
   const int64_t embed_width = shape.embed_width();
   d.mixer.projection = {read_matrix(container, stem + "key_proj", shape.channels(), embed_width),
                         read_matrix(container, stem + "value_proj", shape.width, embed_width)};
-  const StoredTensor conv = container.get(stem + kConv);
+  const StoredTensor conv = container.get(conv_name(container, stem));
   d.mixer.conv = read_conv(conv, shape);
   d.dtype = dtype_of(d.mixer.projection[0], conv.dtype);
   d.mixer.key_norm = read_norm(container.get(stem + "norm_key.weight"), shape);
@@ -175,7 +182,8 @@ std::optional<NormMark> stated_norms(const Container& container) {
     }
     return NormMark{stated.text() == "delta", "its qwen4_norm_convention"};
   }
-  if (container.config["ngram_table"]) return NormMark{false, "mlx-serve's ngram_table"};
+  if (container.config["ngram_table"] || text_config(container)["ngram_table"])
+    return NormMark{false, "mlx-serve's ngram_table"};
   return {};
 }
 
@@ -183,6 +191,7 @@ std::optional<NormMark> stated_norms(const Container& container) {
 std::optional<NormMark> norm_mark(const Container& container, int32_t layer) {
   if (auto stated = stated_norms(container)) return stated;
   const std::string stem = prefix(container, layer);
+  if (container.has(stem + kMtplxConv)) return NormMark{false, "MTPLX's layout"};
   const Shape conv = container.get(stem + kConv).shape;
   const std::string writer = container.metadata["format"].text_or("");
   const bool numbered = container.has(stem + kTable + ".0.weight");

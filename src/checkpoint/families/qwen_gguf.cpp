@@ -1,6 +1,7 @@
 // Qwen3.8-Flash-Next in GGUF, as llama.cpp's converter writes it. The norms' 1 is already added.
 #include "base/error.hpp"
 #include "checkpoint/families/qwen.hpp"
+#include "checkpoint/families/side_tables.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/matrix.hpp"
 #include "checkpoint/small_weights.hpp"
@@ -92,7 +93,7 @@ TableShape table_shape(const Container& container, int32_t layer) {
 std::string stem_of(int32_t layer) { return fmt::format("blk.{}.ple_", layer); }
 
 TableDescription table(const Container& container, int32_t layer, const TableShape& shape) {
-  StoredMatrix matrix = read_table_matrix(container, kTable, shape.least_rows, shape.width);
+  StoredMatrix matrix = read_layer_table(container, kTable, shape);
   const DType layer_dtype = container.find_readable(stem_of(layer) + "key.weight").dtype;
   return {kQwenFamily, layer, dtype_of(matrix, layer_dtype), std::move(matrix)};
 }

@@ -6,11 +6,16 @@
 
 namespace engram {
 
-const Family& family_of(const Container& container) {
+const Family* find_family(const Container& container) {
   for (const Family* family :
        {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek, &kDeepSeekGguf}) {
-    if (family->recognises(container) && !family->layers(container).empty()) return *family;
+    if (family->recognises(container) && !family->layers(container).empty()) return family;
   }
+  return nullptr;
+}
+
+const Family& family_of(const Container& container) {
+  if (const Family* family = find_family(container)) return *family;
   // Only the config tells a family's safetensors, so its absence is the cause.
   if (container.kind == "safetensors" && !container.config) {
     open_part(container.folder + "config.json");

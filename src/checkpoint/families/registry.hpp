@@ -5,7 +5,10 @@
 
 namespace engram {
 
-/// Throws if no family finds an Engram layer in it.
+/// Null if no family finds an Engram layer in it.
+const Family* find_family(const Container& container);
+
+/// Throws then.
 const Family& family_of(const Container& container);
 
 /// `wanted`, or the only layer. Throws with the list otherwise.

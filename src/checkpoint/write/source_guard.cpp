@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/paths.hpp"
-#include "checkpoint/containers/container.hpp"
+#include "checkpoint/families/side_tables.hpp"
 
 namespace engram {
 namespace {
@@ -26,6 +26,7 @@ void expect_no_file_of(const std::string& source, const std::string& path) {
   const Container container = open_container(source);
   std::set<std::string> files = container.weight_files;
   files.insert(source);
+  for (const std::string& name : side_table_files(container)) files.insert(container.folder + name);
   for (const std::string& name : files_ending(container.folder, ".json")) {
     files.insert(container.folder + name);
   }

@@ -16,6 +16,7 @@ from support.containers import onnx_export, write_gguf, write_onnx
 from support.deepseek import write_deepseek
 from support.formats import TABLE, dense_tensors, write_checkpoint
 from support.opening import assert_opens, assert_refused
+from support.side_tables import write_exl3_deepseek, write_mlx_serve, write_mtplx, write_omlx
 from support.variants import other_weights, write_variant
 
 import flash_engram as fe
@@ -144,6 +145,32 @@ def test_each_part_gets_only_its_own_files(hub, model, monkeypatch, what, expect
     _hub.locate("path", "owner/model", **what)
     assert sorted(hub.fetched) == sorted([CONFIG, INDEX, *numbered(7, *expected)])
     assert len(questions) <= 5  # the config, the index, all shards together, their scale, nothing
+
+
+@pytest.mark.parametrize(
+    ("write", "layer", "files"),
+    [
+        (write_mlx_serve, None, ["ngram_table.bin"]),
+        (write_mtplx, None, ["ngram-table.safetensors"]),
+        (write_exl3_deepseek, 1, ["ngram_embedding.safetensors"]),
+        (write_omlx, 14, ["engram/codes.safetensors", "engram/scales.safetensors"]),
+    ],
+)
+def test_a_side_file_is_fetched_only_for_its_table(hub, write, layer, files):
+    models = write(hub.remote)
+    model = models[layer] if layer else models
+    _hub.locate("path", "owner/model", part="dense", layer=layer)
+    hub.fetched.clear()
+    assert_opens("owner/model", model, layer=layer)
+    assert hub.fetched == files
+    go_offline()
+    assert_opens("owner/model", model, layer=layer)
+
+
+def test_a_side_file_alone(hub):
+    model = write_mlx_serve(hub.remote)
+    assert fe.Table.load("owner/model/ngram_table.bin").rows == len(model.table)
+    assert sorted(hub.fetched) == [CONFIG, "ngram_table.bin"]
 
 
 def test_a_matrix_needs_no_config_and_no_engram_layer(hub):
