@@ -48,16 +48,20 @@ def write_mtplx(folder, bits=4):
 
 def read_tensors(path):
     """As `write_safetensors` takes them."""
-    import ml_dtypes
-
-    types = {"F8_E4M3": "float8_e4m3fn", "F8_E8M0": "float8_e8m0fnu", "BF16": "bfloat16"}
+    types = {
+        "F8_E4M3": "float8_e4m3fn",
+        "F8_E8M0": "float8_e8m0fnu",
+        "BF16": "bfloat16",
+        "U32": "uint32",
+    }
     data = path.read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
     return {
         name: np.frombuffer(
-            data[start:][slice(*entry["data_offsets"])], getattr(ml_dtypes, types[entry["dtype"]])
+            data[start:][slice(*entry["data_offsets"])], types[entry["dtype"]]
         ).reshape(entry["shape"])
         for name, entry in json.loads(data[8:start]).items()
+        if name != "__metadata__"
     }
 
 
