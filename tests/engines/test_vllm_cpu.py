@@ -2,6 +2,7 @@
 
 import os
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,6 +21,9 @@ from vllm.model_executor.model_loader import weight_utils
 
 import flash_engram as fe
 from flash_engram.strip import strip
+from flash_engram_engines.settings import Settings
+from flash_engram_engines.tables import ServedTables
+from flash_engram_engines.vllm.worker import _CheckedOutput
 
 
 def counter(llm, name):
@@ -63,6 +67,17 @@ def test_a_prompt_is_advised_whole_when_its_first_chunk_runs(tmp_path):
         read = table.stats()["bytes_read"]
         table.lookup(fe.Hasher.load(tmp_path)([prompt]))
         assert table.stats()["bytes_read"] == read
+
+
+def test_nan_logits_reach_no_client_where_another_rank_may_have_failed():
+    def get_output(nans):
+        output = SimpleNamespace(num_nans_in_logits={"a": 0, "b": nans})
+        step = SimpleNamespace(get_output=lambda: output)
+        return _CheckedOutput(step, ServedTables(Settings(), [1], None), True).get_output()
+
+    assert get_output(0).num_nans_in_logits == {"a": 0, "b": 0}
+    with pytest.raises(RuntimeError, match="flash_engram: the logits are NaN"):
+        get_output(64)
 
 
 def test_nvfp4_of_qwen4_moe_with_speculation_and_preemption(tmp_path):

@@ -9,6 +9,7 @@ import vllm.v1.worker.cpu.shm  # noqa: F401  (it stands in for CUDA's streams an
 from vllm import ModelRegistry
 from vllm.models.qwen4_exp.nvidia import hyperconnection, model
 from vllm.v1.worker import mamba_utils
+from vllm.v1.worker.gpu.sample import sampler
 
 OPTIONS = {
     "worker_extension_cls": f"{__name__}.Probe",
@@ -80,6 +81,7 @@ model.get_fused_shared_expert_layers = lambda *arguments, **options: set()
 model.GatedResidual = PlainResidual
 model.QwenGatedDeltaNetAttention.forward = lambda self, hidden_states: 0 * hidden_states
 torch.ops._C.init_cpu_memory_env = lambda nodes: None
+sampler.get_num_nans = lambda logits: logits.isnan().sum(-1)  # the interpreter has no isnan
 mamba_utils._TEMPORAL_TILES = 1  # fewer programs to interpret
 
 
