@@ -22,7 +22,7 @@ bool concerns_the_layer(const std::string& key) {
   if (key.starts_with("flash_engram")) return false;  // the library's name, as in synth's mark
   std::string words = '_' + key + '_';
   std::ranges::replace(words, '.', '_');
-  return std::ranges::any_of(std::array{"_ple_", "_ngram_", "_engram_"},
+  return std::ranges::any_of(std::array{"_ple_", "_ngram_", "_engram_", "_oe_"},
                              [&](const char* word) { return words.find(word) != words.npos; });
 }
 

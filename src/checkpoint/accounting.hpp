@@ -29,7 +29,8 @@ struct Setting {
 };
 
 /// Throws for a key of the config, or of its text_config, that concerns the layer and is not among
-/// `known`. It concerns the layer if it begins with `prefix` and has the word ple, ngram or engram.
+/// `known`. It concerns the layer if it begins with `prefix` and has the word ple, ngram, engram or
+/// oe.
 void expect_known_settings(const Container& container, const std::string& prefix,
                            std::span<const Setting> known, unsigned parts);
 

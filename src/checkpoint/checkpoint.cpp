@@ -23,6 +23,7 @@ struct LayerReader {
       : container(opened),
         family(family_of(opened)),
         layer(choose_layer(family.layers(opened), wanted)) {
+    expect_parts(container, family, parts);
     if (!family.settings.empty()) {
       expect_known_settings(container, family.settings_prefix, family.settings, parts);
     }

@@ -53,6 +53,10 @@ StoredMatrix read_matrix(const Container& container, const std::string& stem, in
 StoredMatrix read_table_matrix(const Container& container, const std::string& stem, int64_t rows,
                                int32_t width);
 
+/// The matrices `stems`, with just `rows` rows each, one after the other as a table.
+StoredMatrix read_joined_table(const Container& container, const std::vector<std::string>& stems,
+                               const std::vector<int64_t>& rows, int32_t width);
+
 /// Whether there are codes for read_table_matrix().
 bool has_table_matrix(const Container& container, const std::string& stem);
 

@@ -230,6 +230,23 @@ StoredMatrix read_table_matrix(const Container& container, const std::string& st
   return table;
 }
 
+StoredMatrix read_joined_table(const Container& container, const std::vector<std::string>& stems,
+                               const std::vector<int64_t>& rows, int32_t width) {
+  Shards shards;
+  for (size_t i = 0; i < stems.size(); ++i) {
+    const std::string prefix = stems[i] + '.';
+    const StoredTensor codes = container.get(codes_name(container, prefix));
+    if (codes.shape.rank() != 2 || codes.shape[0] != rows[i]) {
+      bad_checkpoint("{} has the shape {}, but the config gives it {} rows", codes.where(),
+                     codes.shape.text(), rows[i]);
+    }
+    shards.names.push_back({prefix, prefix, true});
+  }
+  StoredMatrix table = read_shards(container, shards, width);
+  for (const PartNames& names : shards.names) expect_all_taken(container, names.own);
+  return table;
+}
+
 bool has_table_matrix(const Container& container, const std::string& stem) {
   const std::string prefix = stem + '.';
   return !find_shards(container, prefix).next.empty() ||

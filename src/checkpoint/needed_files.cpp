@@ -104,6 +104,7 @@ NameSet missed_files(const Container& container, const Folder& folder,
 NameSet known_files(const Container& container, const Folder& folder,
                     const CheckpointSource& source, unsigned parts) {
   const Family& family = family_of(container);
+  expect_parts(container, family, parts);
   const int32_t layer = choose_layer(family.layers(container), source.layer);
   NameSet files;
   if (parts == kAllParts && family.prefix != nullptr && container.unread.empty()) {

@@ -70,6 +70,10 @@ void validate(const HashDescription& hash, engram_status status) {
     check.count("token map entries", hash.token_map.size(), hash.vocab_size);
   }
   check.heads(hash, kMaxRows);
+  if (!hash.polynomial) return;
+  // No product of two of these overflows.
+  for (const int64_t size : hash.sizes) check.range("a head's size", size, 1, INT32_MAX);
+  for (const int64_t base : hash.multipliers) check.range("a multiplier", base, 1, INT32_MAX);
 }
 
 void validate(const MixerDescription& mixer, engram_status status) {

@@ -2,6 +2,7 @@
 
 python -m support.publishers llama.cpp CHECKOUT   # as in llama-cpp-python 0.3.38's sources
 python -m support.publishers mtplx                # with mtplx 2.12.2 and mlx-lm 0.32.2
+    python -m support.publishers mlx-lm
 """
 
 import dataclasses
@@ -9,6 +10,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from .checkpoints import qwen_config, qwen_model, qwen_tensors, write_safetensor
 from .containers import unpack
 from .deepseek import byte_level_tokenizer, write_deepseek
 from .formats import write_checkpoint
+from .longcat import write_longcat
 from .side_tables import read_tensors
 
 DATA = Path(__file__).parents[1] / "data"
@@ -128,6 +131,25 @@ def run_mtplx(folder):
     (target / "config.json").write_text(json.dumps(config) + "\n")
 
 
+def run_mlx_lm(folder):
+    """LongCat's input embedding, whose module takes the checkpoint's tensors by their names."""
+    import mlx.core as mx
+    from mlx_lm.models.longcat_flash_ngram import NgramEmbedding
+
+    write_longcat(folder)
+    module = NgramEmbedding(SimpleNamespace(**json.loads((folder / "config.json").read_text())))
+    weights = [item for file in folder.glob("*.safetensors") for item in mx.load(file).items()]
+    module.load_weights(
+        [
+            (name.replace("embed_tokens", "ngram_embeddings.word_embeddings").split(".", 2)[2], t)
+            for name, t in weights
+        ]
+    )
+    ids = np.random.default_rng(0).integers(3, 20, (2, 12))
+    np.savez(DATA / "longcat_mlx_lm.npz", ids=ids, embeddings=np.array(module(mx.array(ids))))
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"llama.cpp": run_llama_cpp, "mtplx": run_mtplx}[sys.argv[1]](Path(scratch), *sys.argv[2:])
+        runs = {"llama.cpp": run_llama_cpp, "mtplx": run_mtplx, "mlx-lm": run_mlx_lm}
+        runs[sys.argv[1]](Path(scratch), *sys.argv[2:])

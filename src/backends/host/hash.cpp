@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/threads.hpp"
+#include "hash/polynomial.hpp"
 
 namespace engram {
 
@@ -14,6 +15,12 @@ void HostHashKernels::hash_tokens(const Batch& batch, int64_t begin, int64_t end
     if (t >= sequence.end) sequence = sequence_of(batch, t);
     if (!sequence.live) {
       std::fill_n(row_ids, heads, kNoRow);
+      continue;
+    }
+    if (polynomial_) {
+      for (int32_t head = 0; head < heads; ++head) {
+        row_ids[head] = polynomial_row_id_of(batch, hash_, sequence, t, head);
+      }
       continue;
     }
     const int64_t position = t - sequence.begin;

@@ -7,7 +7,9 @@ namespace engram {
 class HostHashKernels final : public HashKernels {
  public:
   explicit HostHashKernels(const HashConstants& hash)
-      : hash_(hash.params()), heads_(hash.description().heads()) {}
+      : hash_(hash.params()),
+        heads_(hash.description().heads()),
+        polynomial_(hash.description().polynomial) {}
 
   const HashParams& params() const { return hash_; }
 
@@ -19,6 +21,7 @@ class HostHashKernels final : public HashKernels {
  private:
   HashParams hash_;
   int32_t heads_;
+  bool polynomial_;
 };
 
 }  // namespace engram

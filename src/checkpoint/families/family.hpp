@@ -42,6 +42,9 @@ struct Family {
   /// layer's number, the hash and the table's format are there already.
   void (*mixer)(const Container& container, LayerDescription& description);
 
+  /// Only for a family without a mixer: why it has no Layer, and what to use.
+  const char* without_layer = nullptr;
+
   /// Only if some of the family's files store the norms without their 1.
   std::optional<NormMark> (*norm_mark)(const Container& container, int32_t layer);
 
@@ -56,6 +59,7 @@ extern const Family kQwenGguf;
 extern const Family kQwenOnnx;
 extern const Family kDeepSeek;
 extern const Family kDeepSeekGguf;
+extern const Family kLongCat;
 
 /// For a file that does not say: no token is refused.
 constexpr int64_t kUnknownVocabSize = INT32_MAX;

@@ -8,7 +8,7 @@ namespace engram {
 
 const Family* find_family(const Container& container) {
   for (const Family* family :
-       {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek, &kDeepSeekGguf}) {
+       {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek, &kDeepSeekGguf, &kLongCat}) {
     if (family->recognises(container) && !family->layers(container).empty()) return family;
   }
   return nullptr;
@@ -24,8 +24,13 @@ const Family& family_of(const Container& container) {
       container.config["model_type"].or_else(container.config["general.architecture"]);
   bad_checkpoint(
       "{}: this model{} has no Engram layer of a known family (Qwen3.8-Flash-Next, "
-      "DeepSeek V4.1-Flash)",
+      "DeepSeek V4.1-Flash, LongCat)",
       container.path, type.is_text() ? fmt::format(" ({:.60})", type.text()) : "");
+}
+
+void expect_parts(const Container& container, const Family& family, unsigned parts) {
+  if ((parts & kMixerPart) == 0 || family.mixer != nullptr) return;
+  bad_checkpoint("{}: {}", container.path, family.without_layer);
 }
 
 int32_t choose_layer(const std::vector<int64_t>& layers, std::optional<int32_t> wanted) {

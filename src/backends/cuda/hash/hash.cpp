@@ -9,7 +9,8 @@ CudaHash::CudaHash(Device& device, const HashConstants& hash)
       multipliers_(device.constant(hash.description().multipliers)),
       heads_(device.constant(hash.heads())),
       token_map_(device.constant(hash.description().token_map)),
-      params_(hash.params()) {
+      params_(hash.params()),
+      polynomial_(hash.description().polynomial) {
   params_.multipliers = static_cast<const int64_t*>(multipliers_.get());
   params_.heads = static_cast<const HeadRange*>(heads_.get());
   params_.token_map = static_cast<const int32_t*>(token_map_.get());
@@ -23,7 +24,7 @@ void CudaHash::run(const BatchCall& call, Address row_ids, Queue queue) const {
   const Device::Scope scope(device_, queue);
   Scratch scratch = call.scratch;
   auto* plans = scratch.device_array<SequencePlan>(call.batch.sequences + 1);
-  hash_tokens({call.batch, params_, nullptr, plans, call.faults.as<FaultRecord>()},
+  hash_tokens({call.batch, params_, nullptr, plans, call.faults.as<FaultRecord>()}, polynomial_,
               row_ids.as<int64_t>(), scope.stream());
 }
 

@@ -21,6 +21,7 @@ class CudaHash final : public HashKernels {
   Buffer heads_;
   Buffer token_map_;
   HashParams params_;
+  bool polynomial_;
 };
 
 }  // namespace engram::cuda

@@ -37,7 +37,7 @@ struct CheckArgs {
 };
 
 /// Checks the batch, and writes row_ids: [tokens, heads].
-void hash_tokens(const CheckArgs& check, int64_t* row_ids, const Stream& stream);
+void hash_tokens(const CheckArgs& check, bool polynomial, int64_t* row_ids, const Stream& stream);
 
 /// Makes the copies, and writes the plans' stamps.
 void begin_prefetch(const CheckArgs& check, const ArrayCopies& copies, const Stream& stream);

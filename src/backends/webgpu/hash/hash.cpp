@@ -38,6 +38,7 @@ void WebGpuHash::hash(Commands& commands, const Plan& plan, Window tokens, Addre
       .set("eos", hash_.eos >= 0 && hash_.eos < hash_.vocab_size ? hash_.eos : kNoToken)
       .set("fill", hash_.fill)
       .set("mask_cuts_own_history", hash_.mask_cuts_own_history)
+      .set("polynomial", hash_.polynomial)
       .run_threads(tokens.count * hash_.heads());
 }
 
