@@ -3,6 +3,7 @@
 python -m support.publishers llama.cpp CHECKOUT   # as in llama-cpp-python 0.3.38's sources
 python -m support.publishers mtplx                # with mtplx 2.12.2 and mlx-lm 0.32.2
     python -m support.publishers mlx-lm
+    TRITON_INTERPRET=1 python -m support.publishers vllm   # 0.36.0
 """
 
 import dataclasses
@@ -18,6 +19,7 @@ from .checkpoints import qwen_config, qwen_model, qwen_tensors, write_safetensor
 from .containers import unpack
 from .deepseek import byte_level_tokenizer, write_deepseek
 from .formats import write_checkpoint
+from .hy4 import write_hy4
 from .longcat import write_longcat
 from .side_tables import read_tensors
 
@@ -149,7 +151,31 @@ def run_mlx_lm(folder):
     np.savez(DATA / "longcat_mlx_lm.npz", ids=ids, embeddings=np.array(module(mx.array(ids))))
 
 
+def run_vllm(folder):
+    """Hy4-flash's row ids, from its module's constants and its kernel."""
+    import torch
+    from vllm.models.hy_v4_flash.common.engram import FlashNgramHashState
+
+    config, token_map, _ = write_hy4(folder)
+    module = FlashNgramHashState(SimpleNamespace(**config))
+    module.load_lookup(torch.from_numpy(token_map))
+    ids, offsets = np.random.default_rng(0).permutation(100) % 50, np.int32([0, 1, 3, 40, 100])
+    batch = SimpleNamespace(
+        num_actual_tokens=100,
+        query_start_loc=torch.from_numpy(offsets),
+        seq_lens=torch.from_numpy(np.diff(offsets)),
+    )
+    rows = torch.empty((2, 100, 4), dtype=torch.int32)
+    module.prepare_hashes(torch.from_numpy(ids), torch.full((4, 2), -1), batch, rows)
+    np.savez_compressed(DATA / "hy4_vllm.npz", ids=ids, offsets=offsets, row_ids=rows.numpy())
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        runs = {"llama.cpp": run_llama_cpp, "mtplx": run_mtplx, "mlx-lm": run_mlx_lm}
+        runs = {
+            "llama.cpp": run_llama_cpp,
+            "mtplx": run_mtplx,
+            "mlx-lm": run_mlx_lm,
+            "vllm": run_vllm,
+        }
         runs[sys.argv[1]](Path(scratch), *sys.argv[2:])

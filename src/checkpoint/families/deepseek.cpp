@@ -86,10 +86,8 @@ HashDescription hash(const Container& container, int32_t layer) {
   hash.fill = either(layer_setting(container, "engram_pad_token_id"),
                      layer_setting(container, "engram_pad_id"))
                   .integer_or(2, 0, hash.vocab_size - 1);
-  const uint64_t bound = multiplier_bound(compressed_size(container));
-  for (const uint64_t r : numpy_integers(10007 * layer, bound, shape_of(container).order)) {
-    hash.multipliers.push_back(static_cast<int64_t>(2 * r + 1));
-  }
+  hash.multipliers =
+      deepseek_multipliers(0, layer, compressed_size(container), shape_of(container).order);
   return hash;
 }
 
@@ -123,6 +121,16 @@ void mixer(const Container& container, LayerDescription& d) {
 }
 
 }  // namespace
+
+std::vector<int64_t> deepseek_multipliers(int64_t seed, int32_t layer, int64_t compressed_size,
+                                          int32_t order) {
+  const auto own_seed = static_cast<uint32_t>(seed + int64_t{10007} * layer);
+  std::vector<int64_t> multipliers;
+  for (const uint64_t r : numpy_integers(own_seed, multiplier_bound(compressed_size), order)) {
+    multipliers.push_back(static_cast<int64_t>(2 * r + 1));
+  }
+  return multipliers;
+}
 
 const Family kDeepSeek = {.recognises = recognises,
                           .layers = layers,

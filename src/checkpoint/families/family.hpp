@@ -59,6 +59,7 @@ extern const Family kQwenGguf;
 extern const Family kQwenOnnx;
 extern const Family kDeepSeek;
 extern const Family kDeepSeekGguf;
+extern const Family kHy4;
 extern const Family kLongCat;
 
 /// For a file that does not say: no token is refused.

@@ -7,8 +7,8 @@
 namespace engram {
 
 const Family* find_family(const Container& container) {
-  for (const Family* family :
-       {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek, &kDeepSeekGguf, &kLongCat}) {
+  for (const Family* family : {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek,
+                               &kDeepSeekGguf, &kHy4, &kLongCat}) {
     if (family->recognises(container) && !family->layers(container).empty()) return family;
   }
   return nullptr;
@@ -24,7 +24,7 @@ const Family& family_of(const Container& container) {
       container.config["model_type"].or_else(container.config["general.architecture"]);
   bad_checkpoint(
       "{}: this model{} has no Engram layer of a known family (Qwen3.8-Flash-Next, "
-      "DeepSeek V4.1-Flash, LongCat)",
+      "DeepSeek V4.1-Flash, Hy4-flash, LongCat)",
       container.path, type.is_text() ? fmt::format(" ({:.60})", type.text()) : "");
 }
 
