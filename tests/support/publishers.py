@@ -3,7 +3,7 @@
 python -m support.publishers llama.cpp CHECKOUT   # as in llama-cpp-python 0.3.38's sources
 python -m support.publishers mtplx                # with mtplx 2.12.2 and mlx-lm 0.32.2
     python -m support.publishers mlx-lm
-    TRITON_INTERPRET=1 python -m support.publishers vllm   # 0.36.0
+    CUDA_VISIBLE_DEVICES= TRITON_INTERPRET=1 python -m support.publishers vllm   # 0.36.0
 """
 
 import dataclasses
