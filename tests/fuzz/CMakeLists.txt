@@ -13,7 +13,8 @@ function(engram_fuzzer name)
 endfunction()
 
 if(ENGRAM_SANITIZE MATCHES fuzzer)
-  engram_fuzzer(safetensors config.json model.safetensors.index.json weights.safetensors tokenizer.json)
+  engram_fuzzer(safetensors config.json model.safetensors.index.json weights.safetensors tokenizer.json
+    ngram_table.bin ngram-table.safetensors ngram_embedding.safetensors)
   engram_fuzzer(gguf m-00001-of-00002.gguf m-00002-of-00002.gguf)
   engram_fuzzer(onnx model.onnx engram.onnx engram.onnx.data)
 endif()

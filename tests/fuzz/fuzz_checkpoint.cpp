@@ -71,13 +71,17 @@ void unless_refused(FunctionRef<void()> read) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const Folder folder;
   folder.fill({reinterpret_cast<const char*>(data), size});
-  unless_refused([] {
-    const LayerDescription layer = read_checkpoint({folder.path});
-    check_matrix(layer.table);
-    for (const StoredMatrix& part : layer.mixer.projection) check_matrix(part);
-  });
-  unless_refused([] { read_hash({folder.path}); });
-  unless_refused([] { check_matrix(read_table({folder.path}).matrix); });
+  // Seeds with several layers have the layer 1 among them.
+  for (const std::optional<int32_t> number : {std::optional<int32_t>(), std::optional(1)}) {
+    const CheckpointSource source{folder.path, number};
+    unless_refused([&] {
+      const LayerDescription layer = read_checkpoint(source);
+      check_matrix(layer.table);
+      for (const StoredMatrix& part : layer.mixer.projection) check_matrix(part);
+    });
+    unless_refused([&] { read_hash(source); });
+    unless_refused([&] { check_matrix(read_table(source).matrix); });
+  }
   // The seeds' tables. Most inputs have one of these names, so the others reach the suggestions.
   for (const char* name : {"model.layers.1.ple.ple_embedding.ngram_embedding", "table",
                            "per_layer_token_embd.weight"}) {

@@ -1,6 +1,7 @@
 """Writes tiny valid checkpoints as the fuzzers' first inputs: python tests/fuzz/seeds.py FOLDER"""
 
 import itertools
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -10,11 +11,22 @@ import onnx
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from support import qwen_model
+from support import qwen_model, write_safetensors
 from support.containers import gguf_blocks, onnx_export, write_gguf, write_onnx
 from support.deepseek import byte_level_tokenizer, write_deepseek
+from support.deepseek_gguf import DIALECTS, write_deepseek_gguf
 from support.edited_graph import Graph, added_in_turn, channels_first, masked
-from support.formats import GGUF_DECODED, quantize_onnx_projection, write_format
+from support.formats import (
+    GGUF_DECODED,
+    K_QUANTS,
+    quantize_onnx_projection,
+    write_checkpoint,
+    write_format,
+)
+from support.hy4 import write_hy4
+from support.longcat import write_longcat
+from support.publishers import DATA
+from support.side_tables import deepseek_apart, write_mlx_serve
 
 import flash_engram as fe
 
@@ -22,7 +34,15 @@ TINY = {"width": 1, "streams": 2, "order": 2, "heads_per_order": 1, "head_size":
 
 
 def safetensors_seeds(folder):
-    for name in ("bf16", "fp8", "nvfp4", "mlx-mxfp8", "affine3-32-float16", "Q5_1"):
+    for name in (
+        "bf16",
+        "fp8",
+        "nvfp4",
+        "mlx-mxfp8",
+        "affine3-32-float16",
+        "int8-32-float32",
+        "Q5_1",
+    ):
         write_format(folder / name, name, 32, **TINY)
         if name != "Q5_1":
             yield folder / name / "config.json", None, folder / name / "model.safetensors"
@@ -36,18 +56,53 @@ def safetensors_seeds(folder):
     index = folder / "model.safetensors.index.json"
     index.write_text(index.read_text().replace("layer1", "weights"))
     yield config, index, folder / "layer1.safetensors", folder / "tokenizer.json"
+    yield from family_seeds(folder / "families", small)
+
+
+def family_seeds(folder, small_deepseek):
+    def files(name):
+        return folder / name / "config.json", None, folder / name / "model.safetensors"
+
+    write_mlx_serve(folder / "serve", **TINY)
+    yield *files("serve"), None, folder / "serve/ngram_table.bin"
+    shutil.copytree(DATA / "mtplx", folder / "mtplx")
+    yield *files("mtplx"), None, None, folder / "mtplx/ngram-table.safetensors"
+
+    apart = folder / "apart"
+    _, config, dense, tables = deepseek_apart(apart, byte_level_tokenizer([]), **small_deepseek)
+    write_checkpoint(apart, config, dense)
+    write_safetensors(apart / "tables", tables)
+    yield *files("apart"), apart / "tokenizer.json", None, None, apart / "tables"
+    entry = {f"{plane}_file": "ngram_table.bin" for plane in ("weight", "scale")}
+    entry |= {f"{plane}_key": f"layers.1.engram.embed.{plane}" for plane in ("weight", "scale")}
+    config["omlx_deepseek_v41"] = {"engram_tables": {"layers.1.engram.embed": entry}}
+    write_checkpoint(apart, config, dense)
+    yield *files("apart"), apart / "tokenizer.json", apart / "tables"
+
+    write_hy4(folder / "hy4")
+    yield files("hy4")
+    for late in (False, True):
+        write_longcat(folder / "longcat", late, oe_ignore_tokens="3,5:8")
+        yield folder / "longcat/config.json", None, max((folder / "longcat").glob("*.safetensors"))
 
 
 def gguf_seeds(folder):
     rng = np.random.default_rng(0)
     model = qwen_model(row_width=256, **TINY)
     pairs = zip(GGUF_DECODED, reversed(GGUF_DECODED), strict=True)
-    for table, (key, value) in zip(itertools.cycle(("IQ4_NL", "MXFP4")), pairs):
+    for table, (key, value) in zip(
+        itertools.cycle(("IQ4_NL", "MXFP4", "MXFP8", "F8_E4M3", *K_QUANTS)), pairs
+    ):
         kinds = {"table": (table, 8), "key": (key, 2), "value": (value, 1)}
         blocks = {k: (t, gguf_blocks(t, (rows, 256), rng)[0]) for k, (t, rows) in kinds.items()}
         yield (write_gguf(folder / "whole.gguf", model, blocks),)
         write_gguf(folder / "m.gguf", model, blocks, split_max_tensors=4)
         yield sorted(folder.glob("m-*.gguf"))
+    shape = {"vocab_size": 4, "hidden_size": 1, "hc_mult": 1, "engram_n_heads": 1}
+    shape |= {"engram_max_ngram_size": 2, "engram_vocab_size": 2}
+    for dialect in DIALECTS:
+        write_deepseek_gguf(folder / "whole.gguf", dialect, "Q2_K", shape=shape, alignment=32)
+        yield (folder / "whole.gguf",)
 
 
 def onnx_seeds(folder):

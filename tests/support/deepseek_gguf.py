@@ -95,13 +95,23 @@ def start_gguf(path, keys, architecture="deepseek41", **options):
 
 
 def write_deepseek_gguf(
-    path, dialect, table="Q6_K", projection="Q6_K", *, keys=None, rename=str, shape=None, **options
+    path,
+    dialect,
+    table="Q6_K",
+    projection="Q6_K",
+    *,
+    keys=None,
+    rename=str,
+    shape=None,
+    alignment=16384,
+    **options,
 ):
-    """Returns each layer's model. ds4 has types of its own. A key that is None is left out."""
+    """Returns each layer's model. ds4 has types of its own, and alone takes `alignment`.
+    A key that is None is left out."""
     models, release = deepseek_models(**shape or {})
     writer = start_gguf(path, dialect_keys(dialect, models) | (keys or {}), **options)
     if dialect == "ds4":
-        writer.add_custom_alignment(16384)
+        writer.add_custom_alignment(alignment)
     rng, joined = np.random.default_rng(0), []
     for layer, model in models.items():
         stem, rows = f"blk.{layer}.engram_", model.table

@@ -65,9 +65,9 @@ def read_tensors(path):
     }
 
 
-def deepseek_apart(folder):
+def deepseek_apart(folder, tokenizer=None, **changes):
     """The models, the config and the tensors of the release. Only its tokenizer stays on disk."""
-    models = write_deepseek(folder)
+    models = write_deepseek(folder, tokenizer, **changes)
     tensors = {}
     for path in sorted(folder.glob("*.safetensors*")):
         if path.suffix == ".safetensors":
