@@ -14,7 +14,15 @@ from bench.result import Result
 from bench.settings import Settings, Skip
 from bench.tables import cells, tables
 
-PEER_PACKAGES = {"numpy", "onnxruntime", "onnxruntime-ep-webgpu", "torch", "transformers", "triton"}
+PEER_PACKAGES = {
+    "numpy",
+    "onnxruntime",
+    "onnxruntime-ep-webgpu",
+    "onnxruntime-gpu",
+    "torch",
+    "transformers",
+    "triton",
+}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -1,7 +1,7 @@
 """The work of each operator at Qwen3.8-Flash-Next's shapes, and ONNX Runtime as its peer."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -32,7 +32,6 @@ class Work:
     inputs: dict[str, Any]  # NumPy arrays in ONNX's order; None for one that is left out
     attributes: dict[str, Any]
     fresh: tuple[str, int] | None = None  # the input that needs new ids, and their bound
-    peer: "Work | None" = field(default=None, repr=False)  # the same work, if the peer lacks `op`
 
     def call(self, inputs: dict[str, Any], **more: Any) -> Callable[[], Any]:
         return partial(_FUNCTIONS[self.op], **inputs, **self.attributes, **more)
@@ -105,9 +104,8 @@ def conv_work(sequences: int, length: int, dtype: str, layout: str) -> Work:
     if layout == "channels first":
         inputs |= {"input": x.reshape(sequences, channels, length), "past_state": swapped(state)}
         return Work("CausalConvWithState", inputs, attributes)
-    dense = Work("CausalConvWithState", inputs, attributes | {"channels_last": 1})
     if layout == "channels last":
-        return dense
+        return Work("CausalConvWithState", inputs, attributes | {"channels_last": 1})
     inputs = {
         "input": x.reshape(-1, channels),
         "weight": weight,
@@ -115,7 +113,7 @@ def conv_work(sequences: int, length: int, dtype: str, layout: str) -> Work:
         "bias": None,
         "initial_state": swapped(state),
     }
-    return Work("VarlenCausalConvWithState", inputs, attributes, peer=dense)
+    return Work("VarlenCausalConvWithState", inputs, attributes)
 
 
 def works(
@@ -145,6 +143,22 @@ def works(
     for name, make in makers.items():
         if settings.wants(group, name):
             yield name, make()
+
+
+def later_conv_works(settings: Settings, group: str, dtype: str) -> Iterator[tuple[str, Work]]:
+    """What ONNX Runtime has only on CUDA, for Qwen3.5 and a draft of 4 tokens."""
+    sequences, channels, length = 64, 8192, 4
+    shared = {"weight": normal(dtype, channels, 1, 4), "bias": None}
+    sliced = {"channels_last": 1, "input_channels": channels, "state_channels_last": 0}
+    for name, shape, state, attributes in (
+        ("a window", (channels, length), (length,), {"state_window": length}),
+        ("a slice", (length, channels + 4096), (), sliced | {"state_update_capacity": length}),
+    ):
+        name = f"convolution with {name}, {dtype}, {sequences} drafts"
+        if settings.wants(group, name):
+            past = normal(dtype, *state, sequences, channels, 3)
+            inputs = {"input": normal(dtype, sequences, *shape)} | shared | {"past_state": past}
+            yield name, Work("CausalConvWithState", inputs, attributes | {"activation": "silu"})
 
 
 def bound_of(dtype: Any) -> float:
@@ -180,13 +194,18 @@ def onnx_model(work: Work, outputs: tuple[Any, ...]) -> bytes:
 
 
 def onnx_call(
-    work: Work, outputs: tuple[Any, ...], new_session: Callable[[bytes], Any]
+    session: Any,
+    work: Work,
+    outputs: tuple[Any, ...],
+    on_gpu: tuple[dict[str, Any], tuple[Any, ...]] | None = None,
 ) -> Callable[[], None]:
-    """A run of the one node. It uses the work's arrays and `outputs` in place, as our side does."""
+    """A run of the one node. It uses the work's arrays and `outputs` in place, as our side does,
+    or else the tensors of `on_gpu`, which stand for both."""
     inputs, written = _named(work, outputs)
-    session = new_session(onnx_model(work, outputs))
+    tensors = {} if on_gpu is None else on_gpu[0] | _named(work, on_gpu[1])[1]
     binding = session.io_binding()
     for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, written)):
         for name, array in arrays.items():
-            bind(name, "cpu", 0, *_described(name, array)[1:], array.ctypes.data)
+            address = tensors[name].data_ptr() if tensors else array.ctypes.data
+            bind(name, "cuda" if tensors else "cpu", 0, *_described(name, array)[1:], address)
     return partial(session.run_with_iobinding, binding)

@@ -1,14 +1,13 @@
 """Each operator on the CPU: called directly, in ONNX Runtime through the plug-in, and without."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 import flash_engram as fe
 import flash_engram.onnxruntime
 from bench import OURS, Result, Settings, Skip, describe, expect_close, floor_us, time_calls
-from bench.suites._operators import Work, bound_of, onnx_call, results, works
+from bench.suites._operators import Work, bound_of, onnx_call, onnx_model, results, works
 
 GROUP = "Operators, CPU"
 PEER = "ONNX Runtime"
@@ -30,20 +29,16 @@ def measure(settings: Settings, name: str, work: Work) -> Result:
     # Its threads would otherwise spin through the next contender's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
 
-    def stock(model: bytes) -> Any:
-        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-
-    def plugged(model: bytes) -> Any:
-        return flash_engram.onnxruntime.session(model, sess_options=options)
-
     refresh()
-    peer = work.peer or work
-    ours, theirs = (results(w.call(w.inputs)()) for w in (work, peer))
+    ours, theirs = (results(work.call(work.inputs)()) for _ in range(2))
     theirs[0].fill(0)
+    model = onnx_model(work, ours)
+    plugged = flash_engram.onnxruntime.session(model, sess_options=options)
+    stock = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     calls = {
         OURS: work.call(work.inputs, out=ours),
-        PLUG_IN: onnx_call(work, ours, plugged),
-        PEER: onnx_call(peer, theirs, stock),
+        PLUG_IN: onnx_call(plugged, work, ours),
+        PEER: onnx_call(stock, work, theirs),
     }
     calls[PEER]()
     for side in (OURS, PLUG_IN):
@@ -64,7 +59,7 @@ def measure(settings: Settings, name: str, work: Work) -> Result:
 def run(settings: Settings) -> Iterator[Result]:
     import onnxruntime
 
-    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 31):
-        raise Skip(f"ONNX Runtime {onnxruntime.__version__} lacks these operators")
+    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):
+        raise Skip(f"ONNX Runtime {onnxruntime.__version__} lacks some of these operators")
     for name, work in works(settings, GROUP, 4096, ("float32", "float16")):
         yield measure(settings, name, work)

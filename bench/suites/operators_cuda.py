@@ -1,6 +1,6 @@
 """Each operator on CUDA, beside a plain copy that moves as many bytes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,10 @@ def on_gpu(array: np.ndarray | None) -> Any:
     return bits.cuda().view(getattr(torch, array.dtype.name))
 
 
-def measure(settings: Settings, name: str, work: Work, table: dict[int, Any]) -> Result:
-    import torch
-
+def steps_on_gpu(
+    work: Work, table: dict[int, Any]
+) -> tuple[list[dict[str, Any]], list[tuple[Any, ...]], Callable[[], None]]:
+    """Each step's inputs and outputs, and what gives them new ids. `table` keeps the one table."""
     if work.fresh:
         ids = work.inputs[work.fresh[0]]
         ids[...] = np.random.default_rng().integers(work.fresh[1], size=ids.shape)
@@ -37,21 +38,27 @@ def measure(settings: Settings, name: str, work: Work, table: dict[int, Any]) ->
         shared["data"] = table[id(data)]
     # Each step has arrays of its own, so that large ones are not met in the cache.
     steps: list[dict[str, Any]] = [
-        {k: v if v is None else v.clone() for k, v in first.items()} for _ in range(STEPS)
+        {k: v if v is None else v.clone() for k, v in first.items()} | shared for _ in range(STEPS)
     ]
-    outputs = [results(work.call(inputs | shared)()) for inputs in steps]
-    expected = results(work.call(work.inputs, device="cpu")())
-    expect_close("the CPU", outputs[0][0], expected[0], bound_of(expected[0].dtype))
 
     def refresh() -> None:
         if work.fresh:
             for inputs in steps:
                 inputs[work.fresh[0]].random_(work.fresh[1])
 
+    return steps, [results(work.call(inputs)()) for inputs in steps], refresh
+
+
+def measure(settings: Settings, name: str, work: Work, table: dict[int, Any]) -> Result:
+    import torch
+
+    steps, outputs, refresh = steps_on_gpu(work, table)
+    expected = results(work.call(work.inputs, device="cpu")())
+    expect_close("the CPU", outputs[0][0], expected[0], bound_of(expected[0].dtype))
     moved = work.moved(expected)
     source, target = torch.empty(2, STEPS, -(-moved // 512) * 64, device="cuda")
     calls = {
-        OURS: lambda step: work.call(steps[step] | shared, out=outputs[step])(),
+        OURS: lambda step: work.call(steps[step], out=outputs[step])(),
         COPY: lambda step: target[step].copy_(source[step]),
     }
     times = time_graphs(calls, settings.seconds, steps=STEPS, before=refresh)
