@@ -1,5 +1,5 @@
 // The convolution with channels first, in 16-byte accesses whatever the length of a row. The input
-// is one flat array. A thread takes aligned packs of it, each with the packs before it that its
+// is one flat array. A thread takes an aligned pack of it, with the packs before it that its
 // taps reach, which its neighbours have brought into L1. The order of operations is convolve_at's.
 #include "backends/cuda/onnx_ops/conv_four_taps.cuh"
 #include "backends/cuda/onnx_ops/conv_state.cuh"
@@ -8,8 +8,7 @@ namespace engram::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kResidentBlocks = 8;  // of a multiprocessor
-constexpr int kPacks = 2;           // of a thread, a block's width apart
+constexpr int kResidentBlocks = 12;  // of a multiprocessor
 
 struct Args : Checked<ConvOp> {
   bool with_state;
@@ -70,26 +69,18 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     conv_row_packs_kernel(const __grid_constant__ Args op) {
   using P = Pack<T>;
   constexpr int kOlder = ((kTaps - 1) * kDilation + P::kSize - 1) / P::kSize;
-  constexpr uint32_t kStep = kThreads * P::kSize;
-  const uint32_t first = blockIdx.x * kPacks * kStep + threadIdx.x * P::kSize;
+  const uint32_t at = (blockIdx.x * kThreads + threadIdx.x) * P::kSize;
   pdl_wait();
   if (op.with_state) write_states<T>(op);
+  if (at >= uint32_t(op.elements)) return;
 
-  P packs[kPacks][kOlder + 1] = {};
+  P packs[kOlder + 1] = {};
 #pragma unroll
-  for (int i = 0; i < kPacks; ++i) {
-#pragma unroll
-    for (int back = 0; back <= kOlder; ++back) {
-      const uint32_t at = first + i * kStep - back * P::kSize;  // wraps before the array's start
-      if (at < uint32_t(op.elements))
-        packs[i][kOlder - back] = P::read(op.input.as<const T>() + at);
-    }
+  for (uint32_t back = 0; back <= kOlder; ++back) {
+    const uint32_t distance = back * P::kSize;
+    if (at >= distance) packs[kOlder - back] = P::read(op.input.as<const T>() + (at - distance));
   }
-#pragma unroll
-  for (int i = 0; i < kPacks; ++i) {
-    const uint32_t at = first + i * kStep;
-    if (at < uint32_t(op.elements)) convolve_pack<T, kDilation>(op, at, packs[i]);
-  }
+  convolve_pack<T, kDilation>(op, at, packs);
 }
 
 }  // namespace
@@ -104,7 +95,7 @@ bool conv_output_by_row_packs(const Checked<ConvOp>& op, bool with_state, const 
   const Args args{op, with_state, int32_t(op.spans.tokens / op.spans.sequences), int32_t(elements)};
   with_four_taps(op, [&]<class T, int kDilation>(T, std::integral_constant<int, kDilation>) {
     launch(conv_row_packs_kernel<T, kDilation>,
-           {unsigned(ceil_div(bytes, 16 * kThreads * kPacks)), kThreads}, stream, args);
+           {unsigned(ceil_div(bytes, 16 * kThreads)), kThreads}, stream, args);
   });
   return true;
 }
