@@ -209,12 +209,13 @@ def test_scales_that_the_program_replaces(tmp_path, rows):
 
 
 @pytest.mark.parametrize("name", ["data", "scales"])
-def test_an_initializer_that_the_program_adds_comes_first(tmp_path, providers, name):
+def test_an_initializer_that_the_program_adds_comes_first(tmp_path, name):
+    """On CUDA, ONNX Runtime itself passes over one that is on the host."""
     model, _ = fp8_gather(tmp_path) if name == "scales" else gather(tmp_path, "float16")
     zeros = np.zeros((1, 1), np.float32) if name == "scales" else np.zeros((ROWS, WIDTH), "f2")
     options, value = session_options(), onnxruntime.OrtValue.ortvalue_from_numpy(zeros)
     options.add_initializer(name, value)
-    (found,) = rows_of(start(save(model, tmp_path), providers, options, table="disk"))
+    (found,) = rows_of(start(save(model, tmp_path), options=options, table="disk"))
     assert not np.nan_to_num(found).any()
 
 
