@@ -199,7 +199,7 @@ def test_deepseeks_module_gives_sglangs_own_results(tmp_path, place):
     publish(checked_arguments(tmp_path / "any", {}))
     join_one_rank(tmp_path / "store")
     config, models = write_deepseek_layers(tmp_path)
-    hooks.install(Settings(place), list(models))
+    hooks.install(Settings(place), "deepseek_v41", list(models))
     layout = EngramLayout.from_config(config)
     modules = [engram.Engram(config, layer, layout).bfloat16() for layer in models]
     served_tables().open(tmp_path, "cpu")
@@ -240,6 +240,7 @@ def test_deepseeks_module_gives_sglangs_own_results(tmp_path, place):
         ({"hi_engram_config": "{backend: flash_engram}"}, "not a text of JSON"),
         ({"hi_engram_config": '{"backend": "flash_engram", "local_dir": "a"}'}, "'local_dir' is"),
         ({"load_format": "dummy"}, "--load-format is dummy"),
+        ({"model_impl": "transformers"}, "--model-impl is transformers"),
         ({"enable_torch_compile": True}, "--enable-torch-compile is True"),
         ({"ple_offload_backend": "file", "ple_offload_embedding": True}, "backend is 'file'"),
     ],

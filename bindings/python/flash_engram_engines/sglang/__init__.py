@@ -34,7 +34,7 @@ def _after_check(_: None, arguments: Any) -> None:
 
 def _after_publish(_: Any, server_args: Any, *, role: str, **options: Any) -> None:
     if role == "scheduler" and _is_asked_for(server_args):
-        from .config import layers_of, settings_of
+        from .config import model_of, settings_of
         from .hooks import install
 
-        install(settings_of(server_args), layers_of(server_args))
+        install(settings_of(server_args), *model_of(server_args))

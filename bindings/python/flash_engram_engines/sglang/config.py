@@ -40,26 +40,26 @@ def settings_of(arguments: Any) -> Settings:
     return Settings.parse(given)
 
 
-def layers_of(arguments: Any) -> list[int]:
+def model_of(arguments: Any) -> tuple[str, list[int]]:
+    """Its type, and its layers that have a table."""
     from sglang.srt.arg_groups.model_override_base import model_config_of
-
-    return engram_layers(model_config_of(arguments).hf_text_config)
-
-
-def check(arguments: Any) -> None:
-    settings = settings_of(arguments)
-
-    from sglang.srt.arg_groups.model_override_base import model_config_of
-    from sglang.srt.arg_groups.overrides import resolution_result
-    from sglang.srt.utils import is_hip
 
     model = model_config_of(arguments)
     if (kind := model.hf_config.model_type) not in _MODELS:
         raise refusal(f"the model's type is {kind}, but must be one of {', '.join(_MODELS)}")
-    if not (layers := layers_of(arguments)):
+    if not (layers := engram_layers(model.hf_text_config)):
         raise refusal(f"{model.model_path} has no Engram layer")
-    settings.expect_layers(layers)
+    return kind, layers
 
+
+def check(arguments: Any) -> None:
+    settings_of(arguments).expect_layers(model_of(arguments)[1])
+
+    from sglang.srt.arg_groups.overrides import resolution_result
+    from sglang.srt.utils import is_hip
+
+    if arguments.model_impl not in ("auto", "sglang"):
+        raise refusal(f"--model-impl is {arguments.model_impl}, but must be auto or sglang")
     device = "rocm" if is_hip() else resolution_result(arguments, "device")
     if device not in ("cuda", "cpu"):
         raise refusal(f"the device is {device}, but must be cuda or cpu")

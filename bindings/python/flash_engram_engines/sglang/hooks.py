@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
-from sglang.srt.runtime_context import get_device, get_model
+from sglang.srt.runtime_context import get_device, get_model, get_parallel
 
 from ..settings import NAME, Settings, refusal
 from ..tables import ServedTables
@@ -18,10 +18,11 @@ tables: ServedTables
 """Of this process, which runs one rank of one engine."""
 
 
-def install(settings: Settings, layers: list[int]) -> None:
+def install(settings: Settings, model_type: str, layers: list[int]) -> None:
     global tables
+    hooks = _MODEL_HOOKS[model_type] | _HOOKS
     tables = ServedTables(settings, layers, logging.getLogger(f"sglang.{NAME}"))
-    for name, (kind, hook) in _HOOKS.items():
+    for name, (kind, hook) in hooks.items():
         target = f"sglang.srt.{name}"
         if target in HookRegistry._patched:
             if any(hook is other for _, other, _ in HookRegistry._hooks[target]):
@@ -29,7 +30,7 @@ def install(settings: Settings, layers: list[int]) -> None:
             raise refusal(f"another plug-in has hooked {target}, and SGLang would ignore ours")
         HookRegistry.register(target, hook, kind)
     HookRegistry.apply_hooks()  # which only logs a failure
-    if failed := [name for name in _HOOKS if f"sglang.srt.{name}" not in HookRegistry._patched]:
+    if failed := [name for name in hooks if f"sglang.srt.{name}" not in HookRegistry._patched]:
         raise refusal(f"SGLang could not hook sglang.srt.{failed[0]}; its log has the cause")
 
 
@@ -62,6 +63,8 @@ def _before_deepseek_layers(
 def _after_finding_weights(found: Any, loader: Any, *arguments: Any, **options: Any) -> Any:
     folder, files, is_safetensors = found
     files, _ = files_to_load(files, tables.settings, _whole_reader(loader.load_config.load_format))
+    if not tables and get_parallel().pp_size == 1:
+        raise refusal("SGLang made the model from classes that this plug-in does not serve")
     on_gpu = get_device().device == "cuda"
     tables.open(Path(folder), f"cuda:{torch.cuda.current_device()}" if on_gpu else "cpu")
     return folder, files, is_safetensors
@@ -90,15 +93,26 @@ def _before_output(*arguments: Any, **options: Any) -> None:
     tables.check()
 
 
-_HOOKS: dict[str, tuple[Any, Callable]] = {
-    "mem_cache.engram.embedding.HiCacheVocabParallelEmbedding": (HookType.REPLACE, QwenEmbedding),
-    "models.qwen4_exp.Qwen4ExpPLELayer.__init__": (HookType.AFTER, _after_qwen_layer),
-    "layers.engram.EngramEmbedding": (HookType.REPLACE, DeepSeekEmbedding),
-    "layers.engram.Engram.__init__": (HookType.AFTER, _after_deepseek_layer),
-    "models.deepseek_v4.DeepseekV4Model._hoist_engram_kv": (
-        HookType.AROUND,
-        _before_deepseek_layers,
-    ),
+_Hooks = dict[str, tuple[Any, Callable]]
+# SGLang imports each target, and another model's may need packages that are not installed.
+_MODEL_HOOKS: dict[str, _Hooks] = {
+    "qwen4_exp": {
+        "mem_cache.engram.embedding.HiCacheVocabParallelEmbedding": (
+            HookType.REPLACE,
+            QwenEmbedding,
+        ),
+        "models.qwen4_exp.Qwen4ExpPLELayer.__init__": (HookType.AFTER, _after_qwen_layer),
+    },
+    "deepseek_v41": {
+        "layers.engram.EngramEmbedding": (HookType.REPLACE, DeepSeekEmbedding),
+        "layers.engram.Engram.__init__": (HookType.AFTER, _after_deepseek_layer),
+        "models.deepseek_v4.DeepseekV4Model._hoist_engram_kv": (
+            HookType.AROUND,
+            _before_deepseek_layers,
+        ),
+    },
+}
+_HOOKS: _Hooks = {
     "model_loader.loader.DefaultModelLoader._prepare_weights": (
         HookType.AFTER,
         _after_finding_weights,
