@@ -113,8 +113,11 @@ void add_convert(CLI::App& parent) {
       add_command(parent, "convert", "Write the layer alone, with its table requantized", convert);
   add_source(app, options.source, "SOURCE")->required();
   app.add_option("TARGET", options.target, "The safetensors file to write")->required();
-  app.add_option("--table-type", options.table_type,
-                 "fp8, mxfp8, nvfp4, mxfp4 or bf16; by default, the source's");
+  app.add_option(
+      "--table-type", options.table_type,
+      "fp8, mxfp8, nvfp4, mxfp4, bf16 or trellis2 to trellis8; by default, the source's");
+  add_default(app, "--device", options.device,
+              "What searches for trellis codes: cpu, cuda, cuda:N or auto");
   app.add_option("--tensor", options.tensor,
                  "The name of a matrix to write, in place of the layer");
   add_overlays(app, options.overlays, "A file of changed rows, to merge into the table");

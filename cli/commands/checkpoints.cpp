@@ -5,6 +5,7 @@
 
 #include "commands/commands.hpp"
 #include "engram/checkpoint.h"
+#include "engram/memory.h"
 #include "engram/tensor.hpp"
 #include "formats/units.hpp"
 #include "layer/loading.hpp"
@@ -14,6 +15,37 @@ namespace engram::cli {
 namespace {
 
 const char* unless_empty(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
+
+/// The bytes that are free on this machine. `gpu` is negative if it has none.
+struct Room {
+  int64_t gpu = -1;
+  int64_t host = 0;
+
+  Room() {
+    check(engram_device_free_bytes("cpu", &host));
+    if (resolve_device("auto") == "cuda") check(engram_device_free_bytes("cuda", &gpu));
+  }
+
+  const char* where(int64_t bytes) const {
+    if (bytes <= gpu) return bytes <= host ? "fits the GPU or the RAM" : "fits the GPU";
+    return bytes <= host ? "fits the RAM" : "disk only";
+  }
+};
+
+void print_sizes(const nlohmann::ordered_json& layer, const Room& room) {
+  fmt::print("\n  the table alone, with {}{} of RAM free\n",
+             room.gpu < 0 ? "no GPU and " : bytes_text(room.gpu) + " of the GPU and ",
+             bytes_text(room.host));
+  const auto print = [&](const std::string& name, int64_t bytes) {
+    fmt::print("    {:<11} {:>9}  {}\n", name, bytes_text(bytes), room.where(bytes));
+  };
+  print("as it is", layer.at("table_bytes"));
+  std::vector<std::pair<int64_t, std::string>> sizes;
+  for (const auto& type : layer.at("converted_bytes").items())
+    sizes.emplace_back(type.value(), type.key());
+  std::ranges::sort(sizes);
+  for (const auto& [bytes, name] : sizes) print(name, bytes);
+}
 
 void print_layer(const nlohmann::ordered_json& layer) {
   const auto number = [&](const char* key) { return layer.at(key).get<int64_t>(); };
@@ -50,7 +82,11 @@ void inspect(const InspectOptions& options) {
   }
   fmt::print("family {}, stored as {}\n", checkpoint.at("family").get<std::string>(),
              checkpoint.at("container").get<std::string>());
-  for (const auto& layer : checkpoint.at("layers")) print_layer(layer);
+  const Room room;
+  for (const auto& layer : checkpoint.at("layers")) {
+    print_layer(layer);
+    print_sizes(layer, room);
+  }
 }
 
 void synth(const SynthOptions& options) {
@@ -75,6 +111,7 @@ void convert(const ConvertOptions& options) {
     const std::vector<Overlay> overlays = load_overlays(options.overlays);
     const auto list = Overlay::list(overlays);
     Progress progress("converting");
+    const std::string device = resolve_device(options.device);
     engram_source source = options.source.get();
     if (options.tensor) source.tensor = options.tensor->c_str();
     const engram_convert_options given{.struct_size = sizeof given,
@@ -82,7 +119,8 @@ void convert(const ConvertOptions& options) {
                                        .overwrite = options.overwrite ? 1 : 0,
                                        .progress = Progress::report,
                                        .progress_user = &progress,
-                                       .overlays = list.data()};
+                                       .overlays = list.data(),
+                                       .device = device.c_str()};
     check(engram_checkpoint_convert(&source, options.target.c_str(), &given, &report));
   }
   fmt::print("wrote {}\ntable: {}, from {}\n", options.target,

@@ -66,6 +66,7 @@ struct ConvertOptions {
   std::string target;
   std::string table_type;  // empty for the source's
   std::optional<std::string> tensor;
+  std::string device = "cpu";
   bool overwrite = false;
   std::vector<std::string> overlays;
 };

@@ -11,14 +11,6 @@
 namespace engram::cli {
 namespace {
 
-/// Listing the devices would start Vulkan for nothing. CUDA numbers its fastest GPU 0.
-std::string best_device() {
-  const engram_status status = engram_device_wait("cuda", nullptr);
-  if (status == ENGRAM_ERROR_DEVICE) return "cpu";
-  check(status);
-  return "cuda";
-}
-
 Shape hidden_shape(const engram_layer_info& info, const Shape& ids) {
   return with_axes(ids, {int64_t{info.streams} * info.width});
 }
@@ -39,6 +31,15 @@ Table load_table(const LayerOptions& options, const engram_layer_options& layer)
 
 }  // namespace
 
+// Listing the devices would start Vulkan for nothing. CUDA numbers its fastest GPU 0.
+std::string resolve_device(const std::string& name) {
+  if (name != "auto") return name;
+  const engram_status status = engram_device_wait("cuda", nullptr);
+  if (status == ENGRAM_ERROR_DEVICE) return "cpu";
+  check(status);
+  return "cuda";
+}
+
 std::vector<Overlay> load_overlays(const std::vector<std::string>& paths) {
   std::vector<Overlay> overlays;
   overlays.reserve(paths.size());
@@ -49,7 +50,7 @@ std::vector<Overlay> load_overlays(const std::vector<std::string>& paths) {
 Layer load_layer(const LayerOptions& options) {
   const std::vector<Overlay> overlays = load_overlays(options.overlays);
   const auto list = Overlay::list(overlays);
-  const std::string device = options.device == "auto" ? best_device() : options.device;
+  const std::string device = resolve_device(options.device);
   int32_t dtype = ENGRAM_DTYPE_NONE;
   if (!options.dtype.empty()) check(engram_dtype_from_name(options.dtype.c_str(), &dtype));
   Progress progress("loading the table");

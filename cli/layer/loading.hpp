@@ -8,6 +8,9 @@
 
 namespace engram::cli {
 
+/// "auto" is CUDA if there is one, and else the CPU.
+std::string resolve_device(const std::string& name);
+
 std::vector<Overlay> load_overlays(const std::vector<std::string>& paths);
 
 /// Shows progress while the table is copied.

@@ -12,6 +12,12 @@ namespace {
 constexpr const char* kClearLine = "\r\x1b[K";
 constexpr int kBarWidth = 24;
 
+std::string time_left(double seconds) {
+  if (seconds < 120) return fmt::format(", {:.0f} s left", seconds);
+  if (seconds < 7200) return fmt::format(", {:.0f} min left", seconds / 60);
+  return fmt::format(", {:.1f} h left", seconds / 3600);
+}
+
 }  // namespace
 
 Progress::Progress(std::string task) : task_(std::move(task)) {}
@@ -33,8 +39,7 @@ void Progress::show(int64_t done, int64_t total) {
 
   const double share = std::clamp(static_cast<double>(done) / total, 0.0, 1.0);
   const double seconds = std::chrono::duration<double>(now - start_).count();
-  const std::string left =
-      seconds > 1 && done > 0 ? fmt::format(", {:.0f} s left", seconds / share - seconds) : "";
+  const std::string left = seconds > 1 && done > 0 ? time_left(seconds / share - seconds) : "";
   const std::string line =
       fmt::format("{}{} [{:<{}}] {:3.0f}%{}", kClearLine, task_,
                   std::string(share * kBarWidth, '#'), kBarWidth, 100 * share, left);

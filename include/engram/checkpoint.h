@@ -13,9 +13,11 @@
  *     "row_width": 160, "conv_kernel": 4, "dilation": 3, "vocab_size": 248320,
  *     "multipliers": [...], "head_sizes": [...],
  *     "table_format": "fp8", "table_rows": 320001536, "table_shards": 128, "table_bytes": ...,
- *     "projection_format": "bf16", "weight_bytes": ..., "memory_bytes": ...}]}
+ *     "projection_format": "bf16", "weight_bytes": ..., "memory_bytes": ...,
+ *     "converted_bytes": {"trellis2": ..., ...}}]}
  *
- * weight_bytes is all but the table, once loaded; memory_bytes is both. */
+ * weight_bytes is all but the table, once loaded; memory_bytes is both. converted_bytes has the
+ * table's size in each type that it can be converted to. */
 ENGRAM_API engram_status engram_checkpoint_inspect(const engram_source* source, const char** json);
 
 /* For downloading no more than a layer needs. Given a folder that so far holds config.json and any
@@ -47,11 +49,14 @@ ENGRAM_API engram_status engram_checkpoint_synth(const char* folder,
 
 typedef struct engram_convert_options {
   size_t struct_size;
-  const char* table_type;   /* "fp8", "mxfp8", "nvfp4", "mxfp4" or "bf16"; NULL keeps the table's */
+  /* "fp8", "mxfp8", "nvfp4", "mxfp4", "bf16", or "trellis2" to "trellis8"; NULL keeps the table's
+   */
+  const char* table_type;
   int32_t overwrite;        /* non-zero lets the target replace a file */
-  engram_progress progress; /* in bytes read; fp8 and nvfp4 read the table twice */
+  engram_progress progress; /* in bytes of the table, weighted by the time that they take */
   void* progress_user;
   engram_overlay* const* overlays; /* to merge into the table; the list ends with NULL */
+  const char* device;              /* that searches for trellis codes, as "cuda"; NULL is the CPU */
 } engram_convert_options;
 
 /* What requantizing did to the table, against the source's values with any overlays. */
@@ -66,7 +71,9 @@ typedef struct engram_convert_report {
 
 /* Writes one layer as one safetensors file that needs no other. The target's name appears only
  * once the file is whole, and it can neither replace nor hide a file of the source. If the source
- * names a tensor, the file has that matrix alone. options and report may be NULL. */
+ * names a tensor, the file has that matrix alone. A conversion to a trellis code that is
+ * stopped leaves TARGET.partial, from which the same call goes on. options and report may be NULL.
+ */
 ENGRAM_API engram_status engram_checkpoint_convert(const engram_source* source, const char* target,
                                                    const engram_convert_options* options,
                                                    engram_convert_report* report);

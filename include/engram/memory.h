@@ -31,4 +31,8 @@ ENGRAM_API engram_status engram_buffer_download(const engram_buffer* buffer, int
 /* Waits for all that the stream was given. A layer's faults are left to engram_layer_check. */
 ENGRAM_API engram_status engram_device_wait(const char* device, engram_stream stream);
 
+/* What the device could allocate now, or -1 if it does not tell. The host's file cache counts as
+ * free, and the limits of the process's control groups apply. */
+ENGRAM_API engram_status engram_device_free_bytes(const char* device, int64_t* bytes);
+
 #endif

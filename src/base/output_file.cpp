@@ -27,7 +27,7 @@ std::string proc_entry(int descriptor) { return fmt::format("/proc/self/fd/{}", 
 
 }  // namespace
 
-OutputFile::OutputFile(std::string path, bool overwrite)
+OutputFile::OutputFile(std::string path, bool overwrite, bool resumable)
     : path_(std::move(path)), overwrite_(overwrite) {
   if (path_.empty() || path_.ends_with('/')) bad_value("'{}' is not the name of a file", path_);
   std::error_code error;
@@ -35,13 +35,17 @@ OutputFile::OutputFile(std::string path, bool overwrite)
   if (error) refuse(error.value());
   folder_ = parent_of(target_);
   expect_free_name();
-  if (!open_unnamed()) open_hidden();
-  inherit_permissions();
+  if (resumable) {
+    open_resumable();
+  } else if (!open_unnamed()) {
+    open_hidden();
+  }
+  if (!kept_) inherit_permissions();
 }
 
 OutputFile::~OutputFile() {
+  if (!hidden_.empty() && !kept_) unlink(hidden_.c_str());
   close(descriptor_);
-  if (!hidden_.empty()) unlink(hidden_.c_str());
 }
 
 void OutputFile::refuse(int error) const {
@@ -89,6 +93,21 @@ void OutputFile::open_hidden() {
   flock(descriptor_, LOCK_EX);  // says that the writer lives; without locks, nothing is removed
 }
 
+void OutputFile::open_resumable() {
+  hidden_ = target_ + ".partial";
+  descriptor_ = open(hidden_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) {
+    const int error = errno;
+    path_ += ".partial";
+    refuse(error);
+  }
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(descriptor_);
+    bad_value("{}: another conversion is writing it", hidden_);
+  }
+  kept_ = size() > 0;
+}
+
 void OutputFile::remove_abandoned() const {
   const std::string prefix = hidden_prefix();
   std::error_code error;
@@ -113,7 +132,9 @@ void OutputFile::inherit_permissions() const {
 void OutputFile::expect_room(int64_t bytes) const {
   struct statvfs disk {};
   if (fstatvfs(descriptor_, &disk) != 0 || disk.f_blocks == 0) return;  // some do not say
-  const uint64_t room = disk.f_bavail * disk.f_frsize;
+  struct stat own {};
+  fstat(descriptor_, &own);
+  const uint64_t room = disk.f_bavail * disk.f_frsize + own.st_blocks * S_BLKSIZE;
   if (static_cast<uint64_t>(bytes) > room) {
     bad_checkpoint("{}: the file needs {} bytes, but the disk has {} free", path_, bytes, room);
   }
@@ -128,6 +149,20 @@ void OutputFile::write(int64_t offset, const void* data, int64_t bytes) const {
   }
 }
 
+int64_t OutputFile::size() const { return lseek(descriptor_, 0, SEEK_END); }
+
+bool OutputFile::read(int64_t offset, void* data, int64_t bytes) const {
+  return pread(descriptor_, data, bytes, offset) == bytes;
+}
+
+void OutputFile::truncate(int64_t bytes) const {
+  if (ftruncate(descriptor_, bytes) != 0) refuse(errno);
+}
+
+void OutputFile::sync() const {
+  if (fsync(descriptor_) != 0) refuse(errno);
+}
+
 /// A link cannot replace a file, but a renaming can.
 void OutputFile::link_hidden() {
   const std::string path = new_hidden_path();
@@ -139,9 +174,7 @@ void OutputFile::link_hidden() {
 }
 
 void OutputFile::commit_together(const std::vector<OutputFile*>& files) {
-  for (const OutputFile* file : files) {
-    if (fsync(file->descriptor_) != 0) file->refuse(errno);
-  }
+  for (const OutputFile* file : files) file->sync();
   for (OutputFile* file : files) {
     file->expect_free_name();
     if (file->hidden_.empty()) file->link_hidden();

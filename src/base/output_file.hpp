@@ -14,16 +14,27 @@ class OutputFile {
  public:
   /// Unless `overwrite` is set, a file under that name is an error, now and in commit(). A symbolic
   /// link is replaced, not followed. A replaced file hands on its permissions.
-  OutputFile(std::string path, bool overwrite);
+  ///
+  /// A `resumable` one is written as PATH.partial, and begins with what that has already.
+  OutputFile(std::string path, bool overwrite, bool resumable = false);
   ~OutputFile();
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
 
-  /// Throws now if the disk lacks the room.
+  /// Throws now if the disk lacks the room for a file of that size.
   void expect_room(int64_t bytes) const;
 
   /// Any number of threads may write at once.
   void write(int64_t offset, const void* data, int64_t bytes) const;
+
+  int64_t size() const;
+  bool read(int64_t offset, void* data, int64_t bytes) const;  // false if it lacks them
+  void truncate(int64_t bytes) const;
+  void sync() const;
+
+  /// For a resumable file: it stays if it is never committed, as one that was found does.
+  void keep_unfinished() { kept_ = true; }
+  const std::string& unfinished_path() const { return hidden_; }
 
   void commit() { commit_together({this}); }
 
@@ -37,6 +48,7 @@ class OutputFile {
   std::string new_hidden_path() const;
   bool open_unnamed();
   void open_hidden();
+  void open_resumable();
   void remove_abandoned() const;
   void inherit_permissions() const;
   void link_hidden();
@@ -46,6 +58,7 @@ class OutputFile {
   std::string target_;  // in folder_
   std::string hidden_;  // empty while the file has no name, and once it has its own
   bool overwrite_;
+  bool kept_ = false;
   int descriptor_ = -1;
 };
 

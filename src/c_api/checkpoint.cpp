@@ -1,6 +1,7 @@
 #include "engram/checkpoint.h"
 
 #include "backends/cpu/table/decode.hpp"
+#include "backends/registry/devices.hpp"
 #include "c_api/boundary.hpp"
 #include "c_api/handles.hpp"
 #include "c_api/source.hpp"
@@ -62,10 +63,13 @@ engram_status engram_checkpoint_convert(const engram_source* source, const char*
                                         engram_convert_report* report) {
   return guarded([&] {
     const auto in = options == nullptr ? engram_convert_options{} : read_struct("options", options);
-    engram::ConvertOptions how{
-        fastest_decoder, {}, in.overwrite != 0, {in.progress, in.progress_user}};
-    how.overlays = engram::to_overlays(in.overlays);
-    if (in.table_type != nullptr) how.table_type = in.table_type;
+    const auto new_search = [backend = engram::to_backend(in.device)](int bits, int width) {
+      return engram::new_trellis_search(*backend, bits, width);
+    };
+    engram::ConvertOptions how{{fastest_decoder, new_search, {}, {in.progress, in.progress_user}},
+                               in.overwrite != 0,
+                               engram::to_overlays(in.overlays)};
+    if (in.table_type != nullptr) how.rows.table_type = in.table_type;
     if (report != nullptr) engram::write_struct("report", report, {});  // fails before the work
     const engram::ConvertReport done =
         engram::convert_checkpoint(engram::to_source(source), &required("target", target), how);

@@ -2,6 +2,8 @@
 
 #include "backends/registry/devices.hpp"
 #include "c_api/boundary.hpp"
+#include "table/placement.hpp"
+#include "table/room.hpp"
 
 struct engram_buffer {
   std::shared_ptr<engram::Memory> memory;
@@ -69,4 +71,13 @@ engram_status engram_buffer_download(const engram_buffer* buffer, int64_t offset
 
 engram_status engram_device_wait(const char* device, engram_stream stream) {
   return guarded([&] { engram::backend_named(&required("device", device))->wait({stream}); });
+}
+
+engram_status engram_device_free_bytes(const char* device, int64_t* bytes) {
+  return guarded([&] {
+    const auto backend = engram::backend_named(&required("device", device));
+    required("bytes", bytes) = backend->place().is_host()
+                                   ? engram::available_host_bytes()
+                                   : engram::free_bytes_on(*backend).value_or(-1);
+  });
 }

@@ -9,6 +9,7 @@
 #include "checkpoint/token_map.hpp"
 #include "description/projection_weights.hpp"
 #include "formats/read_plane.hpp"
+#include "formats/registry.hpp"
 
 namespace engram {
 namespace {
@@ -109,6 +110,14 @@ int64_t weight_bytes(const LayerDescription& d) {
                                    (d.mixer.conv.empty() ? 2 : 3) * d.mixer.shape.channels());
 }
 
+JsonObject converted_bytes(const StoredMatrix& table) {
+  JsonObject sizes;
+  for (const RowFormat& format : table_types(table.format.width)) {
+    if (fits_width(format)) sizes.set(name_of(format), table.rows * row_bytes(format));
+  }
+  return sizes;
+}
+
 JsonObject summary_of(const LayerDescription& d) {
   JsonObject summary;
   summary.set("layer", d.layer)
@@ -129,7 +138,8 @@ JsonObject summary_of(const LayerDescription& d) {
       .set("table_bytes", d.table.bytes())
       .set("projection_format", name_of(d.mixer.projection[0].format))
       .set("weight_bytes", weight_bytes(d))
-      .set("memory_bytes", weight_bytes(d) + d.table.bytes());
+      .set("memory_bytes", weight_bytes(d) + d.table.bytes())
+      .set("converted_bytes", converted_bytes(d.table));
   return summary;
 }
 

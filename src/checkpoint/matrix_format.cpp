@@ -151,7 +151,7 @@ void add_scales(const MatrixParts& parts, StoredMatrix& matrix) {
 }
 
 void add_constants(const MatrixParts& parts, StoredMatrix& matrix) {
-  RowFormat& format = matrix.format;
+  const RowFormat& format = matrix.format;
   const FormatEntry& entry = entry_of(format.encoding);
   if (entry.constant_names.empty()) return;
   if (!parts.constant) {
@@ -170,11 +170,7 @@ void add_constants(const MatrixParts& parts, StoredMatrix& matrix) {
     constants->tensors.push_back(Tensor::dense(bytes.data, tensor.dtype, tensor.shape));
     constants->owners.push_back(bytes.owner);
   }
-  if (parts.shapes_only) return;
-  constants->packed = entry.pack_constants(format, constants->tensors, parts.codes.where());
-  format.constants = {constants->packed.data()};
-  format.constant_bytes = std::ssize(constants->packed);
-  matrix.constants = constants;
+  if (!parts.shapes_only) set_constants(matrix, constants, parts.codes.where());
 }
 
 StoredMatrix one_shard(const StoredTensor& codes, const RowFormat& format) {

@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "checkpoint/accounting.hpp"
 #include "checkpoint/limits.hpp"
-#include "checkpoint/matrix.hpp"
+#include "checkpoint/trellis_marks.hpp"
 
 namespace engram {
 namespace {
@@ -106,8 +106,10 @@ MatrixParts find_usual_parts(const Container& container, const PartNames& names)
 MatrixParts find_parts(const Container& container, const PartNames& names) {
   const std::optional<MatrixParts> named = find_named_parts(container, names.own);
   MatrixParts parts = named ? *named : find_usual_parts(container, names);
+  expect_known_trellis(container, names.shared, parts);
   parts.constant = [&container, prefix = names.shared](const std::string& leaf) {
-    return container.get(prefix + leaf);
+    // A name with a module of its own is the whole name, since all of a model's tables share it.
+    return container.get(leaf.find('.') == std::string::npos ? prefix + leaf : leaf);
   };
   return parts;
 }
@@ -271,7 +273,8 @@ StoredMatrix read_named_matrix(const Container& container, const std::string& na
   const std::string prefix = prefix_of(name);
   Shards shards = find_shards(container, prefix);
   if (!std::ranges::any_of(shards.names, [&](const PartNames& names) {
-        return container.has(codes_name(container, names.own));
+        return container.has(codes_name(container, names.own)) ||
+               find_named_parts(container, names.own);
       })) {
     if (!container.has(name)) refuse_tensor_name(container, name);
     shards = {{{prefix, prefix, true, name}}};

@@ -3,6 +3,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/matrix.hpp"
+#include "formats/registry.hpp"
 
 namespace engram {
 namespace {
@@ -82,7 +83,14 @@ int32_t stored_width(const Container& container, const std::string& prefix,
   if (codes.shape.rank() == 2 && codes.shape[0] > 0) {
     expect_no_pairs(parts);
     const bool words = codes.dtype == DType::kU8 || codes.dtype == DType::kU32;
-    width = words ? packed_width(container, prefix, parts) : codes.shape[1];
+    if (parts.named) {
+      const FormatEntry& entry = entry_of(*parts.named);
+      width = entry.width_of(codes.shape, entry.constant_names.empty()
+                                              ? Shape{}
+                                              : parts.constant(entry.constant_names[0]).shape);
+    } else {
+      width = words ? packed_width(container, prefix, parts) : codes.shape[1];
+    }
   }
   if (width < 1 || width > kMaxWidth) {
     bad_checkpoint(

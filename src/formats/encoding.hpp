@@ -7,6 +7,7 @@
 
 #include "encoding_names.inc"  // ENGRAM_ENCODINGS, which the build collects from encodings/
 #include "formats/gguf_type.hpp"
+#include "formats/trellis.hpp"
 
 namespace engram {
 

@@ -40,6 +40,7 @@ constexpr FormatEntry entry() {
           .unavailable = Traits::kUnavailable,
           .gguf = gguf,
           .tensor_names = Traits::kTensorNames,
+          .width_of = Traits::width_of,
           .recognise = Traits::recognise,
           .usual_group = Traits::usual_group,
           .type_of_scale_bytes = Traits::type_of_scale_bytes,
@@ -93,18 +94,27 @@ std::optional<RowFormat> recognise_format(const StoredTypes& types, std::optiona
   return {};
 }
 
-RowFormat format_named(std::string_view name, int32_t width) {
-  std::vector<std::string> known;
+std::vector<RowFormat> table_types(int32_t width) {
+  std::vector<RowFormat> formats;
   for (const FormatEntry& entry : kEntries) {
     for (const auto& [group, bits, scale_type] : entry.variants) {
-      const RowFormat format{entry.encoding, width, group, bits, scale_type};
-      if (known.emplace_back(entry.name(format)) != name) continue;
-      if (const int32_t multiple = entry.width_multiple(format); width % multiple != 0) {
-        bad_value("table_type: {} needs rows of a multiple of {} elements, but these have {}", name,
-                  multiple, width);
-      }
-      return format;
+      formats.push_back({entry.encoding, width, group, bits, scale_type});
     }
+  }
+  return formats;
+}
+
+bool fits_width(const RowFormat& format) {
+  return format.width % entry_of(format.encoding).width_multiple(format) == 0;
+}
+
+RowFormat format_named(std::string_view name, int32_t width) {
+  std::vector<std::string> known;
+  for (const RowFormat& format : table_types(width)) {
+    if (known.emplace_back(name_of(format)) != name) continue;
+    if (fits_width(format)) return format;
+    bad_value("table_type: {} needs rows of a multiple of {} elements, but these have {}", name,
+              entry_of(format.encoding).width_multiple(format), width);
   }
   std::ranges::sort(known);
   bad_value("table_type: '{}' is unknown; use one of {}", name, fmt::join(known, ", "));
@@ -112,12 +122,21 @@ RowFormat format_named(std::string_view name, int32_t width) {
 
 bool can_encode(const RowFormat& format) {
   const FormatEntry& entry = entry_of(format.encoding);
-  if (entry.encode == nullptr || format.width % entry.width_multiple(format) != 0) return false;
+  if (entry.encode == nullptr || !fits_width(format)) return false;
   if (has_tensor_scale(format) ? format.scale <= 0 : format.scale != 1) return false;
   const auto is_it = [&](const Variant& v) {
     return v.group == format.group && v.bits == format.bits && v.scale_type == format.scale_type;
   };
   return entry.variants.empty() || std::ranges::any_of(entry.variants, is_it);
+}
+
+void set_constants(StoredMatrix& matrix, const std::shared_ptr<FormatConstants>& constants,
+                   const std::string& where) {
+  RowFormat& format = matrix.format;
+  constants->packed = entry_of(format.encoding).pack_constants(format, constants->tensors, where);
+  format.constants = {constants->packed.data()};
+  format.constant_bytes = std::ssize(constants->packed);
+  matrix.constants = constants;
 }
 
 void fit_tensor_scale(RowFormat& format, float largest) {

@@ -8,6 +8,7 @@
 
 #include "base/tensor.hpp"
 #include "formats/gguf_type.hpp"
+#include "formats/rows.hpp"
 
 namespace engram {
 
@@ -50,6 +51,7 @@ struct FormatEntry {
 
   GgufType gguf;
   std::array<const char*, kPlanes> tensor_names;
+  int64_t (*width_of)(const Shape&, const Shape&);
   bool (*recognise)(const StoredTypes&, RowFormat&);
   int64_t (*usual_group)(const RowFormat&, DType, int64_t);
   DType (*type_of_scale_bytes)(const RowFormat&, const std::string&);
@@ -74,11 +76,19 @@ const FormatEntry& entry_of(Encoding encoding);
 /// of those with the names of the `named` encoding.
 std::optional<RowFormat> recognise_format(const StoredTypes& types, std::optional<Encoding> named);
 
-/// A format that has an encoder, by its name and with a tensor scale of 1. Throws for any other.
+/// The formats that `convert` writes, with a tensor scale of 1. Not each fits every width.
+std::vector<RowFormat> table_types(int32_t width);
+bool fits_width(const RowFormat& format);
+
+/// One of those, by its name. Throws for any other, and unless it fits.
 RowFormat format_named(std::string_view name, int32_t width);
 
 /// Whether rows that its encoder writes are of this very format.
 bool can_encode(const RowFormat& format);
+
+/// Packs the constants' tensors, and gives them to the matrix. Throws unless they fit its format.
+void set_constants(StoredMatrix& matrix, const std::shared_ptr<FormatConstants>& constants,
+                   const std::string& where);
 
 /// Whether the format needs a scale of the whole tensor.
 inline bool has_tensor_scale(const RowFormat& format) {

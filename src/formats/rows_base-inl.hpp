@@ -54,6 +54,10 @@ struct RowsBase {
   /// "scales", ...) are not used. Other codes in uint8 need these, or they pass for FP4.
   static constexpr std::array<const char*, kPlanes> kTensorNames{};
 
+  /// For a format with such names: the elements in a row, by the shapes of its codes and of its
+  /// first constant.
+  static int64_t width_of(const Shape& codes, const Shape& /*constant*/) { return codes[1]; }
+
   /// Of the codes' tensor in a converted file.
   static constexpr DType kCodeType = DType::kU8;
 

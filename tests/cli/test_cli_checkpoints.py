@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 from support import assert_accurate, qwen_tensors, relative_error, write_qwen, write_safetensors
 from support.command import command_line, engram, engram_error
+from support.tables import SparseTable
 
 import flash_engram as fe
 
@@ -55,6 +56,19 @@ def test_synth_follows_its_options(tmp_path, family):
     layer = inspect(tmp_path / "first")
     assert layer["table_bytes"] == pytest.approx(3e6, rel=0.2)
     assert (layer["conv_kernel"] == 0) == (family == "deepseek")
+
+
+def test_inspect_tells_which_formats_fit(tmp_path):
+    SparseTable(tmp_path, head_size=2_000_000_000)
+    layer = inspect(tmp_path)
+    sizes = layer["converted_bytes"]
+    assert (sizes["trellis2"], sizes["nvfp4"]) == (
+        42 * layer["table_rows"],
+        90 * layer["table_rows"],
+    )
+    assert re.search(r"\n +trellis2 +1\.34 TB +disk only\n +trellis3 ", engram("inspect", tmp_path))
+    engram("synth", tmp_path / "small", "--shape", "small")
+    assert re.search(r"\n +bf16 +2\S* MB +fits the .*RAM\n", engram("inspect", tmp_path / "small"))
 
 
 def test_convert_reports_the_true_error(tmp_path):

@@ -77,6 +77,7 @@ TEST(Registry, EveryEncoderKeepsWhatItsBitsAllow) {
   std::vector<float> values(kWidth);
   for (float& value : values) value = std::normal_distribution<float>(0, 0.02F)(random);
   for (const FormatEntry& entry : all_formats()) {
+    if (entry.encode == nullptr) continue;
     for (const auto& [group, bits, scale_type] : entry.variants) {
       RowFormat format{entry.encoding, kWidth, group, bits, scale_type};
       fit_tensor_scale(format, std::abs(std::ranges::max(values, {}, fabsf)));

@@ -24,6 +24,7 @@ _SAFETENSORS_NAMES = {
     "int64": "I64",
     "int32": "I32",
     "uint32": "U32",
+    "int16": "I16",
     "int8": "I8",
     "uint8": "U8",
 }

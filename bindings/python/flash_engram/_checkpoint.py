@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import _native
-from ._arguments import StrPath, integer, path_bytes, text
+from ._arguments import StrPath, device_name, integer, path_bytes, text
 from ._arrays import Array
 from ._hub import locate
 from ._overlay import Overlays, as_overlays, natives
@@ -72,6 +72,7 @@ def convert(
     layer: int | None = None,
     tensor: str | None = None,
     overlay: Overlays = None,
+    device: Any = "cpu",
     overwrite: bool = False,
     token_map: Array | None = None,
     zero_centered_norms: bool | None = None,
@@ -82,13 +83,15 @@ def convert(
     Args:
         source: As for `Layer.load`, and so are `layer`, `token_map` and `zero_centered_norms`.
         target: The file. Its name appears only once it is whole.
-        table_type: "fp8", "mxfp8", "nvfp4", "mxfp4" or "bf16". None keeps the table as it is.
+        table_type: "fp8", "mxfp8", "nvfp4", "mxfp4", "bf16", or "trellis2" to "trellis8". None
+            keeps the table as it is. A conversion to a trellis code goes on where it was stopped.
         tensor: The name of a matrix to write alone, for `Table.load`.
         overlay: Rows to merge into the table.
+        device: What searches for trellis codes: "cpu", or a CUDA device.
         overwrite: Whether `target` may replace a file. It never replaces or hides the source's.
     """
     how = path_bytes("target", target), _table_type(table_type), bool(overwrite)
-    overlays = as_overlays(overlay)
+    overlays, device = as_overlays(overlay), device_name(device)
     local = locate(
         "source",
         source,
@@ -99,4 +102,4 @@ def convert(
         zero_centered_norms=zero_centered_norms,
     )
     with reporter(progress, "Converting") as report:
-        return Conversion(*_native.convert(local, *how, natives(overlays), report))
+        return Conversion(*_native.convert(local, *how, natives(overlays), device, report))

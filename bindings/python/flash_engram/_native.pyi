@@ -104,6 +104,7 @@ def convert(
     table_type: str | None,
     overwrite: bool,
     overlays: list[Overlay],
+    device: str,
     progress: Callable[[int, int], object] | None,
     /,
 ) -> tuple[float, float, int, int, float]: ...

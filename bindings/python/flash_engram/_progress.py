@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 Callback = Callable[[int, int], object]
 Progress = Callback | bool | None
@@ -17,7 +18,7 @@ class _Line:
 
     def __init__(self, label: str) -> None:
         self._label = label
-        self._last = time.monotonic()
+        self._start = self._last = time.monotonic()
         self.shown = False
 
     def __call__(self, done: int, total: int) -> None:
@@ -26,7 +27,9 @@ class _Line:
             return
         self._last, self.shown = now, True
         share = f"{done / max(total, 1):4.0%} of {total / 1e9:.1f} GB"
-        print(f"\r{self._label}: {share}", end="", file=sys.stderr, flush=True)
+        left = timedelta(seconds=round((now - self._start) * (total - done) / max(done, 1)))
+        estimate = f", {left} left" if 0 < done < total and now - self._start > 1 else ""
+        print(f"\r{self._label}: {share}{estimate:24}", end="", file=sys.stderr, flush=True)
 
 
 @contextmanager

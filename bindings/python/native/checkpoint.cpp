@@ -32,7 +32,7 @@ void synth(const nb::bytes& folder, const std::string& family, const std::string
 }
 
 nb::tuple convert(nb::handle given, const nb::bytes& target, const Text& table_type, bool overwrite,
-                  nb::handle to_merge, nb::object on_progress) {
+                  nb::handle to_merge, const std::string& device, nb::object on_progress) {
   const Source source(given);
   const OverlayList overlays(to_merge);
   Progress progress(std::move(on_progress));
@@ -41,7 +41,8 @@ nb::tuple convert(nb::handle given, const nb::bytes& target, const Text& table_t
                                        overwrite ? 1 : 0,
                                        &Progress::report,
                                        &progress,
-                                       overlays.get()};
+                                       overlays.get(),
+                                       device.c_str()};
   engram_convert_report report{sizeof(engram_convert_report)};
   const char* name = target.c_str();
   progress.run([&] { return engram_checkpoint_convert(source.get(), name, &options, &report); });
@@ -57,7 +58,7 @@ void bind_checkpoint(nb::module_& module) {
   module.def("inspect", &describe<engram_checkpoint_inspect>);
   module.def("checkpoint_files", &describe<engram_checkpoint_files>);
   module.def("synth", &synth, one, one, one, maybe, one, one, maybe);
-  module.def("convert", &convert, one, one, maybe, one, one, maybe);
+  module.def("convert", &convert, one, one, maybe, one, one, one, maybe);
 }
 
 }  // namespace engram::python

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "device/backend.hpp"
+#include "formats/trellis_search.hpp"
 
 namespace engram {
 
@@ -10,5 +11,8 @@ namespace engram {
 std::vector<int> usable_cuda_devices();
 
 std::shared_ptr<Backend> make_cuda_backend(int index);
+
+/// On a backend of that function. It takes up to a quarter of the GPU's free memory.
+std::unique_ptr<trellis::Search> new_cuda_trellis_search(Backend& backend, int bits, int width);
 
 }  // namespace engram

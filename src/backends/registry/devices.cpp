@@ -4,6 +4,7 @@
 #include <map>
 
 #include "backends/cpu/cpu.hpp"
+#include "backends/cpu/table/trellis_search.hpp"
 #include "backends/reference/reference.hpp"
 #include "backends/webgpu/webgpu.hpp"
 #include "base/error.hpp"
@@ -73,6 +74,15 @@ std::shared_ptr<Backend> backend_named(std::string_view name) {
   const std::shared_ptr<Backend> made = make_backend(name);
   const auto lock = brief_lock();
   return backends->try_emplace(std::string(name), made).first->second;
+}
+
+std::unique_ptr<trellis::Search> new_trellis_search(Backend& backend, int bits, int width) {
+  if (backend.name() == "cpu") return cpu::new_trellis_search(cpu::default_isa(), bits, width);
+#ifdef ENGRAM_WITH_CUDA
+  if (backend.place().memory == ENGRAM_MEMORY_CUDA)
+    return new_cuda_trellis_search(backend, bits, width);
+#endif
+  bad_value("device: '{}' has no encoder; use 'cpu' or 'cuda'", backend.name());
 }
 
 }  // namespace engram

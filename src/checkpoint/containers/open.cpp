@@ -15,6 +15,7 @@
 #include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/converted.hpp"
 #include "checkpoint/overlay_file.hpp"
+#include "checkpoint/trellis_marks.hpp"
 
 namespace engram {
 namespace {
@@ -107,6 +108,7 @@ class Opener {
     for (const std::string& name : folder_.ending(".safetensors")) {
       if (!has_mark(name, kOverlayKey)) (is_converted(name) ? converted : weights).push_back(name);
     }
+    if (weights.size() > 1) std::erase(weights, kExl3File);  // it is read with its own metadata
     if (!weights.empty()) return open_unindexed(weights);
     if (const Names names = gguf_models(); !names.empty()) return open_gguf(only_one(names));
     if (open_any_onnx()) return;

@@ -12,7 +12,7 @@ constexpr std::pair<const char*, DType> kTypes[] = {
     {"BF16", DType::kBf16},    {"F8_E4M3", DType::kE4M3}, {"F8_E5M2", DType::kE5M2},
     {"F8_E8M0", DType::kE8M0}, {"F4", DType::kE2M1},      {"I64", DType::kI64},
     {"U64", DType::kU64},      {"I32", DType::kI32},      {"U32", DType::kU32},
-    {"I8", DType::kI8},        {"U8", DType::kU8}};
+    {"I16", DType::kI16},      {"I8", DType::kI8},        {"U8", DType::kU8}};
 
 constexpr int64_t kLengthBytes = 8;
 

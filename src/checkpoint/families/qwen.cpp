@@ -85,13 +85,19 @@ int64_t position_of(const Container& container, int32_t layer) {
   return std::ranges::find(all, layer) - all.begin();
 }
 
+/// Without the multipliers, which a table does not need, unless they are in the table's file.
+HashTensors head_tensors(const Container& container, const std::string& stem) {
+  if (auto beside_table = exl3_hash_tensors(container, stem + kTable)) return *beside_table;
+  return {.sizes = container.find(stem + kSizes), .offsets = container.find(stem + kOffsets)};
+}
+
 /// Only the sizes and the offsets.
-HashDescription heads_of(const Container& container, const std::string& stem, int32_t layer) {
+HashDescription heads_of(const Container& container, const HashTensors& stored, int32_t layer) {
   const LayerShape shape = shape_of(container);
   const int64_t base = layer_setting(container, "ngram_vocab_size_base")
                            .integer_or(20'000'000, 1, limits::kHeadSize);
-  const StoredTensor sizes = container.find(stem + kSizes);
-  const StoredTensor offsets = container.find(stem + kOffsets);
+  const StoredTensor& sizes = stored.sizes;
+  const StoredTensor& offsets = stored.offsets;
   HashDescription hash;
   hash.sizes = sizes ? read_head_values(sizes, shape)
                      : prime_head_sizes(base, position_of(container, layer), shape.heads());
@@ -111,12 +117,14 @@ HashDescription hash(const Container& container, int32_t layer) {
   const Json config = text_config(container);
   const std::string stem = prefix(container, layer);
   const LayerShape shape = shape_of(container);
-  HashDescription hash = heads_of(container, stem, layer);
+  const HashTensors stored = head_tensors(container, stem);
+  HashDescription hash = heads_of(container, stored, layer);
   hash.vocab_size = config["vocab_size"].integer_or(kQwenVocabSize, 1, INT32_MAX);
   Json eos = config["eos_token_id"];
   if (eos.is_list() && eos.size() > 0) eos = eos.items()[0];
   hash.eos = hash.fill = eos.integer(0, INT32_MAX);
-  const StoredTensor multipliers = container.find(stem + kMultipliers);
+  const StoredTensor multipliers =
+      stored.multipliers ? stored.multipliers : container.find(stem + kMultipliers);
   const int64_t seed = config["seed"] ? config["seed"].integer() : kQwenSeed;
   hash.multipliers = multipliers ? read_multipliers(multipliers, shape)
                                  : qwen_multipliers(seed, position_of(container, layer),
@@ -132,8 +140,9 @@ TableShape table_shape(const Container& container, int32_t layer) {
   for (const std::string& name : {stem + kSizes, stem + kOffsets}) {
     if (container.has(name) && !container.find_readable(name)) return shape;
   }
-  shape.least_rows = rows_needed(heads_of(container, stem, layer));
-  if (container.has(stem + kSizes)) return shape;
+  const HashTensors stored = head_tensors(container, stem);
+  shape.least_rows = rows_needed(heads_of(container, stored, layer));
+  if (stored.sizes) return shape;
   const Json multiple = layer_setting(container, "make_ngram_vocab_size_divisible_by");
   shape.most_rows = round_up(shape.least_rows, size_of(multiple, 128));
   shape.derived_from =

@@ -7,17 +7,16 @@
 #include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/converted.hpp"
 #include "checkpoint/families/registry.hpp"
-#include "checkpoint/matrix.hpp"
+#include "checkpoint/trellis_marks.hpp"
 
 namespace engram {
 namespace {
 
-constexpr const char* kExl3File = "ngram_embedding.safetensors";
 constexpr const char* kMlxServeFile = "ngram_table.bin";  // safetensors, despite its name
 constexpr const char* kMtplxFile = "ngram-table.safetensors";
 
 /// What a side file's metadata may give as its format. Others have scales or codes of their own.
-constexpr std::array kFormats = {"", "pt", "mlx", "mlx-serve-ngram"};
+constexpr std::array kFormats = {"", "pt", "mlx", "mlx-serve-ngram", kExl3Format};
 
 struct SideTable {
   Container container;
@@ -137,9 +136,23 @@ StoredMatrix read_layer_table(const Container& container, const std::string& ste
   return read_table_matrix(side->container, side->stem, shape.least_rows, shape.width);
 }
 
+std::optional<HashTensors> exl3_hash_tensors(const Container& container, const std::string& stem) {
+  const auto beside = [](const Container& file,
+                         const std::string& prefix) -> std::optional<HashTensors> {
+    if (!file.has(prefix + kExl3Offsets)) return {};
+    return HashTensors{file.get(prefix + kExl3Multipliers), file.get(prefix + kExl3Sizes),
+                       file.get(prefix + kExl3Offsets)};
+  };
+  if (has_table_matrix(container, stem)) return beside(container, stem + '.');
+  if (container.kind != "safetensors" || !container.listing.has(kExl3File)) return {};
+  const SideTable side = from_exl3(container, stem);
+  return beside(side.container, side.stem + '.');
+}
+
 Names side_table_files(const Container& container) {
   if (container.kind != "safetensors") return {};
   Names names = {kExl3File, kMlxServeFile, kMtplxFile};
+  std::erase_if(names, [&](const std::string& name) { return !container.listing.has(name); });
   const auto add = [&](const Json& name) {
     if (name.is_text()) names.push_back(name.text());
   };

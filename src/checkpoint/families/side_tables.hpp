@@ -10,6 +10,16 @@ namespace engram {
 StoredMatrix read_layer_table(const Container& container, const std::string& stem,
                               const TableShape& shape, bool only_layer = false);
 
+/// A layer's stored hash constants. Each may be absent.
+struct HashTensors {
+  StoredTensor multipliers;
+  StoredTensor sizes;
+  StoredTensor offsets;
+};
+
+/// Those beside the table `stem`, if that is EXL3's.
+std::optional<HashTensors> exl3_hash_tensors(const Container& container, const std::string& stem);
+
 /// All that read_layer_table() might read beside the container's own, relative to its folder.
 Names side_table_files(const Container& container);
 

@@ -7,8 +7,9 @@
 #include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/converted.hpp"
 #include "checkpoint/overlay_file.hpp"
-#include "checkpoint/write/safetensors_writer.hpp"
+#include "checkpoint/write/exl3_file.hpp"
 #include "checkpoint/write/source_guard.hpp"
+#include "formats/encoding.hpp"
 #include "formats/registry.hpp"
 
 namespace engram {
@@ -68,14 +69,6 @@ void describe(const LayerDescription& d, JsonObject& header) {
   }
 }
 
-void add_constants(const std::string& stem, const StoredMatrix& matrix, SafetensorsWriter& writer) {
-  const auto names = entry_of(matrix.format.encoding).constant_names;
-  for (size_t i = 0; i < names.size(); ++i) {
-    const Tensor& tensor = matrix.constants->tensors[i];
-    writer.add(stem + '.' + names[i], tensor.dtype, tensor.shape, tensor.data.as<void>());
-  }
-}
-
 void add_small_tensors(const LayerDescription& d, SafetensorsWriter& writer) {
   const auto add = [&](const char* name, DType dtype, const auto& values, Shape shape = {}) {
     if (shape.rank() == 0) shape = {std::ssize(values)};
@@ -101,7 +94,7 @@ std::vector<PlaneNames> declare_layer(const LayerDescription& layer, Safetensors
     projection.push_back(
         writer.declare(stem, kConvertedPlanes, part.format, part.rows, part.rows_per_scale));
     writer.add(stem + ".scale", DType::kF32, {1}, &part.format.scale);
-    add_constants(stem, part, writer);
+    writer.add_constants(stem, part);
   }
   return projection;
 }
@@ -121,6 +114,45 @@ void add_trained_rows(const MergedOverlay& rows, int32_t width, SafetensorsWrite
   const int64_t count = std::ssize(rows.ids);
   writer.add(std::string("table") + ids, DType::kI64, {count}, rows.ids.data());
   writer.add(std::string("table") + values, DType::kF32, {count, width}, rows.values.data());
+}
+
+/// The names of the tensors that are written once the file is laid out.
+struct LargeTensors {
+  std::string rows;
+  std::vector<PlaneNames> projection;
+};
+
+/// `layer` is null for a matrix alone.
+LargeTensors lay_out(const TableDescription& source, const LayerDescription* layer,
+                     const StoredMatrix& table, const MergedOverlay& trained,
+                     SafetensorsWriter& writer) {
+  const RowFormat& format = table.format;
+  LargeTensors large{declare_table(format, table.rows, writer)};
+  writer.add("table.scale", DType::kF32, {1}, &format.scale);
+  writer.add_constants("table", table);
+  if (!trained.ids.empty()) add_trained_rows(trained, format.width, writer);
+
+  // The lowest version that describes the file, so that as many releases as possible open it.
+  const bool is_first_version =
+      layer != nullptr && !joins_planes(format) && !table.constants && trained.ids.empty();
+  JsonObject header;
+  header.set("version", is_first_version ? 1 : 2)
+      .set("family", source.family)
+      .set("dtype", name_of(source.dtype))
+      .set("row_width", format.width)
+      .set("table", table_entry(format));
+  if (layer != nullptr) {
+    describe(*layer, header);
+    large.projection = declare_layer(*layer, writer);
+  }
+  writer.lay_out(JsonObject().set(kConvertedKey, header.dump()));
+  return large;
+}
+
+bool is_for_exllamav3(const std::string& target, const RowFormat& source,
+                      const std::optional<std::string>& type) {
+  const RowFormat format = type ? format_named(*type, source.width) : source;
+  return file_name_of(target) == kExl3File && format.encoding == Encoding::kExl3;
 }
 
 void expect_no_overlay_at(const std::string& target, const std::vector<Overlay>& overlays) {
@@ -148,42 +180,33 @@ ConvertReport convert_checkpoint(const CheckpointSource& source, const std::stri
   }
   const TableDescription table = layer ? table_of(*layer) : read_table(source);
 
+  const bool exports = is_for_exllamav3(target, table.matrix.format, options.rows.table_type);
+  if (exports) expect_exl3_source(table, target);
+
   // Requantizing rounds away most of a small change, so a checkpoint's trained rows stay beside the
-  // table unless merging is asked for.
+  // table, unless merging is asked for or the file has no place for them.
   MergedOverlay merged = merge_overlays(table.identity(), table.own_overlay, options.overlays);
   const MergedOverlay apart =
-      options.overlays.empty() ? std::exchange(merged, {}) : MergedOverlay{};
-  const Requantizing job{table.matrix, merged, options.table_type, options.decoder_of,
-                         options.progress};
-  RowFormat format = job.target_format();
+      options.overlays.empty() && !exports ? std::exchange(merged, {}) : MergedOverlay{};
+  Requantizer rows(table.matrix, merged, options.rows);
 
   expect_fit_target(source.path, target);
   expect_no_overlay_at(target, options.overlays);
-  OutputFile file(target, options.overwrite);
+  OutputFile file(target, options.overwrite, rows.searches());
+  file.expect_room(rows.target().bytes());
+  rows.fit(table.hash.offsets);
+
   SafetensorsWriter writer(file);
-  const std::string rows = declare_table(format, table.matrix.rows, writer);
-  writer.declare("table.scale", DType::kF32, {1});
-  if (!options.table_type) add_constants("table", table.matrix, writer);
-  if (!apart.ids.empty()) add_trained_rows(apart, format.width, writer);
-
-  // The lowest version that describes the file, so that as many releases as possible open it.
-  const bool is_first_version = layer && !joins_planes(format) && apart.ids.empty();
-  JsonObject header;
-  header.set("version", is_first_version ? 1 : 2)
-      .set("family", table.family)
-      .set("dtype", name_of(table.dtype))
-      .set("row_width", format.width)
-      .set("table", table_entry(format));
-  std::vector<PlaneNames> projection;
-  if (layer) {
-    describe(*layer, header);
-    projection = declare_layer(*layer, writer);
-  }
-  writer.begin(JsonObject().set(kConvertedKey, header.dump()));
-
-  if (layer) write_projection(*layer, projection, writer);
-  const ConvertReport report = job.write(writer, rows, format);
-  writer.write("table.scale", 0, &format.scale, sizeof(float));
+  const LargeTensors large =
+      exports ? LargeTensors{lay_out_exl3_file(table, rows.target(), writer)}
+              : lay_out(table, layer ? &*layer : nullptr, rows.target(), apart, writer);
+  std::optional<Journal> journal;
+  if (rows.searches()) journal.emplace(file, writer, rows.fingerprint());
+  writer.write_front();
+  if (layer) write_projection(*layer, large.projection, writer);
+  const ConvertReport report = rows.write(writer, large.rows, journal ? &*journal : nullptr);
+  writer.seal();
+  file.truncate(writer.file_bytes());  // which ends any journal
   file.commit();
   return report;
 }

@@ -9,14 +9,13 @@
 namespace engram {
 
 struct ConvertOptions {
-  RowDecoder (*decoder_of)(Encoding);  // the fast ones are a backend's, which this part cannot see
-  std::optional<std::string> table_type;  // absent keeps the table's bytes
+  RequantizeOptions rows;
   bool overwrite = false;
-  Progress progress;
   std::vector<Overlay> overlays;  // to merge into the table
 };
 
 /// Writes the source's layer, or the matrix that it names, as the file of families/converted.hpp.
+/// A trellis table whose target has the name of exllamav3's file is written as that one instead.
 ConvertReport convert_checkpoint(const CheckpointSource& source, const std::string& target,
                                  const ConvertOptions& options);
 

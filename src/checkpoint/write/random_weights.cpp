@@ -59,7 +59,7 @@ void RandomWeights::write(const SafetensorsWriter& writer, Progress progress) co
   for (const Plane& plane : planes_) {
     for (const std::string& name : plane.tensors) total += writer.bytes_of(name);
   }
-  Pieces pieces(progress, total);
+  Pieces pieces(progress, 1, 0, total);
   std::vector<std::vector<uint16_t>> buffers(Pieces::kMaxWorkers);
   uint64_t position = 0;
   for (const Plane& plane : planes_) {

@@ -31,7 +31,15 @@ void SafetensorsWriter::add(const std::string& name, DType dtype, const Shape& s
   tensors_.at(name).contents.assign(static_cast<const char*>(data), bytes_of(name));
 }
 
-void SafetensorsWriter::begin(const JsonObject& metadata) {
+void SafetensorsWriter::add_constants(const std::string& stem, const StoredMatrix& matrix) {
+  const auto names = entry_of(matrix.format.encoding).constant_names;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Tensor& tensor = matrix.constants->tensors[i];
+    add(stem + '.' + names[i], tensor.dtype, tensor.shape, tensor.data.as<void>());
+  }
+}
+
+void SafetensorsWriter::lay_out(const JsonObject& metadata) {
   JsonObject header;
   header.set("__metadata__", metadata);
   int64_t end = 0;
@@ -47,16 +55,23 @@ void SafetensorsWriter::begin(const JsonObject& metadata) {
                            .set("data_offsets", std::vector{tensor.offset, end}));
     }
   }
-  std::string text = header.dump();
-  data_at_ = round_up(8 + std::ssize(text), 64);
-  const int64_t length = data_at_ - 8;
-  text.resize(length, ' ');
-  file_.expect_room(data_at_ + end);
-  file_.write(0, &length, 8);
-  file_.write(8, text.data(), length);
+  header_ = header.dump();
+  data_at_ = round_up(8 + std::ssize(header_), 64);
+  header_.resize(data_at_ - 8, ' ');
+  file_bytes_ = data_at_ + end;
+}
+
+void SafetensorsWriter::write_front() const {
+  file_.expect_room(file_bytes_);
+  file_.write(8, header_.data(), std::ssize(header_));
   for (const auto& [name, tensor] : tensors_) {
     write(name, 0, tensor.contents.data(), std::ssize(tensor.contents));
   }
+}
+
+void SafetensorsWriter::seal() const {
+  const int64_t length = std::ssize(header_);
+  file_.write(0, &length, 8);
 }
 
 void SafetensorsWriter::write(const std::string& name, int64_t offset, const void* data,

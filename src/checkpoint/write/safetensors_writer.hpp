@@ -25,8 +25,23 @@ class SafetensorsWriter {
   /// Declares a small tensor, which begin() writes from a copy of `data`.
   void add(const std::string& name, DType dtype, const Shape& shape, const void* data);
 
+  /// Adds the small tensors that the matrix's format decodes with, if it has any.
+  void add_constants(const std::string& stem, const StoredMatrix& matrix);
+
   /// The values of `metadata` are strings.
-  void begin(const JsonObject& metadata);
+  void begin(const JsonObject& metadata) {
+    lay_out(metadata);
+    write_front();
+    seal();
+  }
+
+  /// The steps of begin(). The first writes nothing, and no reader opens the file before the last.
+  void lay_out(const JsonObject& metadata);
+  void write_front() const;
+  void seal() const;
+
+  const std::string& header() const { return header_; }
+  int64_t file_bytes() const { return file_bytes_; }
 
   int64_t bytes_of(const std::string& name) const { return tensors_.at(name).bytes; }
   void write(const std::string& name, int64_t offset, const void* data, int64_t bytes) const;
@@ -42,7 +57,9 @@ class SafetensorsWriter {
 
   const OutputFile& file_;
   std::map<std::string, Declared> tensors_;
+  std::string header_;
   int64_t data_at_ = 0;
+  int64_t file_bytes_ = 0;
 };
 
 }  // namespace engram

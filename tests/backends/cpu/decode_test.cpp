@@ -20,7 +20,7 @@ class Decode : public IsaTest {
 
 // Random bytes bring NaNs, infinities and subnormals among the codes and the scales.
 TEST_P(Decode, EveryFormatEqualsItsScalarDecoderAndStaysInsideTheRow) {
-  for (const int32_t width : {1, 7, 32, 45, 160, 333, 4096}) {
+  for (const int32_t width : {1, 7, 32, 45, 46, 112, 160, 333, 4096}) {
     for (RowFormat format : table_formats_of_width(width)) {
       format.scale = between(0, 1) == 0 ? 1.0F : 0.37F;
       std::array<Guarded, kPlanes> planes;

@@ -65,6 +65,7 @@ Dispatch dequantize_kernel(Commands& commands, const Lookup& lookup) {
       .bind("overlay", overlay.index.data, overlay.bytes)
       .set("overlay_bits", overlay.index.bits)
       .set("overlay_values", overlay.index.values_offset() / 4)
+      .set("constant_bytes", format.constant_bytes)
       .set("code_bits", format.bits)
       .set("group_size", format.group)
       .set("scale_type", static_cast<int64_t>(format.scale_type))

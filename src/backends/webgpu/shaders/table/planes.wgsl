@@ -7,6 +7,7 @@
 #bind scales bytes
 #bind biases bytes
 #bind constants bytes
+#param constant_bytes u32
 #param code_bits u32
 #param group_size u32
 #param scale_type u32  // an engram_dtype
