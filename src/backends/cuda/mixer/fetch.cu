@@ -120,7 +120,6 @@ __global__ void __launch_bounds__(kThreads, kRowBlocksEach)
   const uint64_t overlay = load_overlay(args.rows);
   find_rows(args, first, count, rows);
   if (args.rows.out == nullptr) return;
-  __syncthreads();
   dequantize_block<Traits, false>(args.rows, args.by_eight, rows, first, count, overlay);
 }
 

@@ -94,58 +94,71 @@ __device__ __forceinline__ float patched(const RowPatch& patch, float base, floa
   return patch.replaces ? value : __fadd_rn(base, value);
 }
 
-/// Writes again the rows that the overlay changes. Thread r brings row r's `patch`.
+/// A warp writes one row again, as the overlay changes it. `at` is its first element in the output.
 template <class Traits>
-__device__ void patch_rows(const RowArgs& args, bool by_eight, const int64_t* rows, int64_t first,
-                           int count, RowPatch patch) {
-  __shared__ uint64_t storage[2 * kMostRows];
-  static_assert(sizeof storage == kMostRows * sizeof(RowPatch));
-  auto* patches = reinterpret_cast<RowPatch*>(storage);
-  if (threadIdx.x < count) patches[threadIdx.x] = patch;
-  __syncthreads();
+__device__ void patch_row(const RowArgs& args, bool by_eight, int64_t place, int64_t at,
+                          RowPatch patch) {
   const RowFormat& format = args.format;
-  const unsigned step = by_eight ? 8 : 1;
+  const RowBytes bytes = bytes_of_row(args, place);
+  const int step = by_eight ? 8 : 1;
 #pragma unroll 1
-  for (unsigned i = threadIdx.x * step; i < count * format.width; i += kRowThreads * step) {
-    const unsigned row = i / format.width;
-    const unsigned column = i % format.width;
-    patch = patches[row];
-    if (patch.values == nullptr) continue;
-    const RowBytes bytes = bytes_of_row(args, rows[row]);
-    const int64_t at = first * format.width + i;
+  for (int i = threadIdx.x % kWarp * step; i < format.width; i += kWarp * step) {
     if (!by_eight) {
-      const float base = formats::decode_element<Traits>(format, bytes, column);
-      write_float(args.dtype, args.out, at, patched(patch, base, patch.values[column]));
+      const float base = formats::decode_element<Traits>(format, bytes, i);
+      write_float(args.dtype, args.out, at + i, patched(patch, base, patch.values[i]));
       continue;
     }
-    const Floats<8> values = Floats<8>::read(patch.values + column);
-    Floats<8> x = read_eight<Traits>(format, bytes, column) * format.scale;
+    const Floats<8> values = Floats<8>::read(patch.values + i);
+    Floats<8> x = read_eight<Traits>(format, bytes, i) * format.scale;
 #pragma unroll
     for (int j = 0; j < 8; ++j) x[j] = patched(patch, x[j], values[j]);
-    write_piece(args, at / 8, x);
+    write_piece(args, (at + i) / 8, x);
   }
 }
 
-/// The table's overlay as it is now. A kernel loads it first, beside its ids.
+/// The last threads have the least to copy, so they look in the overlay: the very last for row 0.
+__device__ __forceinline__ int probed_row() { return kRowThreads - 1 - threadIdx.x; }
+
+/// The table's overlay as it is now. A kernel loads it first, beside its ids. Only one thread does,
+/// so that the block agrees on it.
 __device__ __forceinline__ uint64_t load_overlay(const RowArgs& args) {
-  return args.overlay != nullptr && threadIdx.x < kMostRows ? *args.overlay : 0;
+  return args.overlay != nullptr && probed_row() == 0 ? *args.overlay : 0;
 }
 
-/// Writes rows `first` to `first + count` of the call. `rows` has their places in the view, kNoRow
-/// for zeros, and if kMayBeBad, kBadRow for NaN.
+/// Writes rows `first` to `first + count` of the call. `rows` is in shared memory, and is read
+/// after a barrier. It has their places in the view, kNoRow for zeros, and if kMayBeBad, kBadRow
+/// for NaN.
 ///
-/// An overlay has few of a call's rows. So all are written as the table has them, while the loads
-/// from the overlay's filter are on their way, and only a block that has such a row does more.
+/// An overlay has few of a call's rows. So all are written as the table has them, while the values
+/// of those few are on their way to L2, and then those are written again.
 template <class Traits, bool kMayBeBad>
 __device__ __forceinline__ void dequantize_block(const RowArgs& args, bool by_eight,
                                                  const int64_t* rows, int64_t first, int count,
-                                                 uint64_t overlay) {
-  const bool probes = overlay != 0 && threadIdx.x < count && rows[threadIdx.x] >= 0;
-  const auto own_id = [&] { return args.id_at(rows[threadIdx.x]); };
-  const uint64_t filter = probes ? *OverlayIndex::unpack(overlay).filter_word(own_id()) : 0;
+                                                 uint64_t loaded_overlay) {
+  __shared__ uint64_t overlay;
+  if (probed_row() == 0) overlay = loaded_overlay;
+  __syncthreads();
+
+  const int width = args.format.width;
+  __shared__ const float* patch_values[kMostRows];
+  __shared__ bool patch_replaces[kMostRows];
+  if (const int row = probed_row(); overlay != 0 && row < count) {
+    RowPatch patch;
+    if (rows[row] >= 0) {
+      const OverlayIndex index = OverlayIndex::unpack(overlay);
+      const int64_t id = args.id_at(rows[row]);
+      patch = index.find(id, *index.filter_word(id), width);
+    }
+    patch_values[row] = patch.values;
+    patch_replaces[row] = patch.replaces;
+    constexpr int kInSector = 8;
+#pragma unroll 1
+    for (int i = 0; patch.values != nullptr && i < min(width, 8 * kWarp); i += kInSector)
+      prefetch(patch.values + i);
+  }
 
   constexpr int kInFlight = Traits::kInFlight;
-  if (kInFlight > 1 && by_eight && count * args.format.width <= 8 * kRowThreads) {
+  if (kInFlight > 1 && by_eight && count * width <= 8 * kRowThreads) {
     copy_by_eight<Traits, 1, kMayBeBad>(args, rows, first, count);
   } else if (by_eight) {
     copy_by_eight<Traits, kInFlight, kMayBeBad>(args, rows, first, count);
@@ -153,11 +166,19 @@ __device__ __forceinline__ void dequantize_block(const RowArgs& args, bool by_ei
     copy_by_one<Traits>(args, rows, first, count);
   }
 
-  if (args.overlay == nullptr) return;
-  RowPatch patch;
-  if (filter != 0) patch = OverlayIndex::unpack(overlay).find(own_id(), filter, args.format.width);
-  if (__syncthreads_or(patch.values != nullptr)) {
-    patch_rows<Traits>(args, by_eight, rows, first, count, patch);
+  if (overlay == 0) return;
+  __syncthreads();
+  // Neighbouring rows go to different warps.
+  constexpr int kWarps = kRowThreads / kWarp;
+  const auto row_of = [](int lane) {
+    return lane * kWarps + static_cast<int>(threadIdx.x / kWarp);
+  };
+  const int own = row_of(threadIdx.x % kWarp);
+  unsigned lanes = __ballot_sync(kWholeWarp, own < count && patch_values[own] != nullptr);
+  for (; lanes != 0; lanes &= lanes - 1) {
+    const int row = row_of(__ffs(lanes) - 1);
+    patch_row<Traits>(args, by_eight, rows[row], (first + row) * width,
+                      {patch_values[row], patch_replaces[row]});
   }
 }
 

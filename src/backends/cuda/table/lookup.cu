@@ -18,7 +18,6 @@ __global__ void __launch_bounds__(kRowThreads, kRowBlocksEach)
   pdl_wait();
   const uint64_t overlay = load_overlay(args);
   if (threadIdx.x < count) rows[threadIdx.x] = args.find(first + threadIdx.x, true);
-  __syncthreads();
   dequantize_block<Traits, true>(args, args.by_eight, rows, first, count, overlay);
 }
 
