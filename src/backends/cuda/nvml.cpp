@@ -9,10 +9,35 @@
 #include <sstream>
 
 #include "base/error.hpp"
+#include "base/fork.hpp"
 #include "base/shared_library.hpp"
 
 namespace engram::cuda {
 namespace {
+
+/// Marks a thread that is inside NVML. A child that is forked meanwhile finds NVML's spin lock held
+/// for good, so there this throws.
+class Visit {
+ public:
+  Visit() {
+    const auto lock = brief_lock();
+    if (visitors_ > 0 && generation_ != fork_generation()) {
+      fail(ENGRAM_ERROR_DEVICE, "NVML was in use when this process was forked");
+    }
+    generation_ = fork_generation();
+    ++visitors_;
+  }
+  ~Visit() {
+    const auto lock = brief_lock();
+    --visitors_;
+  }
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+
+ private:
+  static inline int visitors_ = 0;
+  static inline uint32_t generation_ = 0;
+};
 
 /// The few calls that are needed, since PyPI's toolkit has no nvml.h. Each gives 0 for success.
 class Nvml {
@@ -30,6 +55,7 @@ class Nvml {
   }
 
  private:
+  Visit visit_;
   SharedLibrary library_{{.paths = {"libnvidia-ml.so.1"}}, "NVML", ""};
   int (*stop_)() = library_.function<int (*)()>("nvmlShutdown");
   bool started_;
@@ -85,7 +111,7 @@ std::optional<int> count_without_starting_cuda(int least_major) {
     const auto uuids = uuids_of_gpus(least_major);
     return uuids ? count_visible(*uuids) : std::nullopt;
   } catch (const Error&) {
-    return {};  // a driver without NVML
+    return {};  // NVML is missing, or cannot be used
   }
 }
 
