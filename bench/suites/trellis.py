@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -12,7 +13,7 @@ from safetensors.numpy import save_file
 import flash_engram as fe
 from bench import OURS, FreshIds, Result, Settings, Timing, describe, time_calls
 from bench.layers import QWEN, cases
-from bench.suites._cuda_batch import COPIES, Batch, Ours
+from bench.suites._cuda_batch import COPIES, Batch, Ours, Step
 
 FP8 = "The same rows in FP8"
 
@@ -60,7 +61,11 @@ def random_table(settings: Settings, bits: int) -> Path:
 
 def tables(settings: Settings, device: str, bits: int) -> dict[str, fe.Table]:
     paths = {OURS: random_table(settings, bits), FP8: QWEN.checkpoint(settings)}
-    options = {"dtype": "bfloat16", "placement": "device", "threads": settings.threads}
+    options: dict[str, Any] = {
+        "dtype": "bfloat16",
+        "placement": "device",
+        "threads": settings.threads,
+    }
     return {name: fe.Table.load(path, device=device, **options) for name, path in paths.items()}
 
 
@@ -87,7 +92,9 @@ def cuda_layers(settings: Settings) -> Iterator[Result]:
     }
     for case in wanted:
         batch = Batch(QWEN, case)
-        calls = {name: Ours(copies, batch).whole for name, copies in layers.items()}
+        calls: dict[str, Step] = {
+            name: Ours(copies, batch).whole for name, copies in layers.items()
+        }
         yield Result(group, case.name, describe("cuda", 1), batch.time(calls, settings.seconds))
 
 

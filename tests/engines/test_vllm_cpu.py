@@ -1,6 +1,7 @@
 """The real vLLM with the plug-in, on a CPU, against transformers."""
 
 import os
+import shutil
 import time
 from types import SimpleNamespace
 
@@ -118,6 +119,18 @@ def test_another_files_table_and_an_overlay_for_a_folder_without_a_table(tmp_pat
         engine(tmp_path / "stripped", {}),
     ):
         pass
+
+
+def test_a_trellis_table(tmp_path):
+    model = write_tiny(tmp_path / "model", "bf16")
+    path = tmp_path / "exl3" / "ngram_embedding.safetensors"
+    path.parent.mkdir()
+    shutil.copy(tmp_path / "model" / "config.json", path.parent)
+    fe.convert(tmp_path / "model", path, "trellis2")
+    table = fe.Table.load(path, dtype="float32")
+    table_of(model).copy_(table.lookup(torch.arange(table.rows)))
+    with engine(tmp_path / "model", {"path": str(path), "table": "disk"}) as llm:
+        assert_as_transformers(llm, model, prompts_of(9), 2)
 
 
 def test_a_loader_that_would_read_the_table_is_refused(tmp_path):

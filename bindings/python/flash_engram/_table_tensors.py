@@ -12,7 +12,7 @@ _TRAINED_ROWS = ("trained_ids", "overlay_ids")
 
 
 def is_table_tensor(name: str) -> bool:
-    return _TABLE.search(name) is not None
+    return _TABLE.search(name) is not None or name == "ngq2.codebook"
 
 
 def has_table(file: File) -> bool:

@@ -53,6 +53,8 @@ def strip(source: StrPath, target: StrPath) -> int:
                 _write_weights(headers[file], to)
             elif file in indexes:
                 to.write_text(json.dumps(_stripped_index(file, indexes[file], headers), indent=2))
+            elif file == source / "config.json":
+                _write_config(file, to)
             else:
                 shutil.copyfile(file, to)
         for path in [*made.rglob("*"), made]:
@@ -94,6 +96,16 @@ def _stripped_index(path: Path, index: dict, headers: dict[Path, File]) -> dict:
         raise CheckpointError(f"{path}: {min(outside)} is not a safetensors file of the folder")
     size = sum(_bytes(headers[file], tables=False) for file in files)
     return {"metadata": {"total_size": size}, "weight_map": kept}
+
+
+def _write_config(path: Path, target: Path) -> None:
+    """NGQ2 quantizes the table alone, and an engine refuses a method that it does not know."""
+    shutil.copyfile(path, target)
+    if b'"ngq2"' in path.read_bytes():
+        config = json.loads(path.read_bytes())
+        if (config.get("quantization_config") or {}).get("quant_method") == "ngq2":
+            del config["quantization_config"]
+            target.write_text(json.dumps(config, indent=2))
 
 
 def _write_weights(file: File, target: Path) -> None:

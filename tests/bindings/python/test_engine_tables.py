@@ -10,8 +10,10 @@ from safetensors.numpy import save_file
 from support import qwen_model, write_qwen
 from support.deepseek import write_deepseek
 from support.formats import TABLE
+from support.trellis import EXL3_FILE, write_exl3, write_ngq2
 
 import flash_engram as fe
+from flash_engram.strip import strip
 from flash_engram_engines.settings import Settings
 from flash_engram_engines.tables import ServedTable, ServedTables
 from flash_engram_engines.weights import files_to_load
@@ -65,6 +67,21 @@ def test_another_models_table_is_refused(checkpoint, model, tmp_path):
         ValueError, match=r"rows of 32, but layer 1 of the model reads \d+ rows of 16"
     ):
         opened(checkpoint, model, path=same_hash)
+
+
+@pytest.mark.foreign
+@pytest.mark.parametrize("placement", ["host", "disk"])
+def test_published_trellis_tables(tmp_path, placement):
+    exl3, ngq2 = write_exl3(tmp_path / "exl3", 5), write_ngq2(tmp_path / "ngq2")
+    for unneeded in (tmp_path / "exl3").glob("model*"):
+        unneeded.unlink()
+    strip(tmp_path / "ngq2", tmp_path / "model")
+    assert "ngq2" not in "".join(path.read_text() for path in (tmp_path / "model").glob("*.json"))
+    ids = np.arange(len(exl3.table))
+    for path, model in {"exl3": exl3, f"exl3/{EXL3_FILE}": exl3, "ngq2": ngq2}.items():
+        tables = opened(tmp_path / "model", model, path=tmp_path / path, table=placement)
+        tables.advise([1, 2, 3])
+        np.testing.assert_array_equal(tables[1].table.lookup(ids), model.table)
 
 
 def test_each_table_takes_its_own_parts_of_the_overlays(tmp_path):
