@@ -24,9 +24,10 @@ constexpr int kMostThreads = 16;
 /// The reads that advice has in flight, and so the most that a lookup finds ahead of its own.
 constexpr unsigned kAdviceDepth = 64;
 
-/// The rows that one thread takes together.
-int64_t piece_size(int64_t rows, int threads) {
-  return clamp(ceil_div(rows, threads), kFewestPieceRows, RowFetcher::kMostRows);
+/// The most rows that a thread looks for in memory together. Their sets of the cache should stay in
+/// the core's own cache until the rows are offered, but each piece checks all files that it used.
+int64_t most_copied_rows(const RowFiles& files) {
+  return clamp(32 * std::ssize(files.files()), 512, RowFetcher::kMostRows);
 }
 
 /// They overwrite the first of `rows`.
@@ -112,10 +113,11 @@ class DiskTable final : public Placement {
   ReadResult read_rows(const RowRead& request) override {
     const int threads = std::min(request.threads, kMostThreads);
     const int64_t count = request.to.rows;
-    MissingRows missing(request.ids, count, request.scratch);
+    MissingRows missing(request.ids, count, request.scratch, threads);
     std::atomic<int64_t> wanted = 0;
     std::atomic<int64_t> fetched = 0;
-    for_each_piece(count, threads, [&](int64_t begin, int64_t end, Worker& worker) {
+    const int64_t most = most_copied_rows(files_);
+    for_each_piece(count, most, threads, [&](int64_t begin, int64_t end, Worker& worker) {
       worker.rows.clear();
       for (int64_t i = begin; i < end; ++i) {
         if (held().holds(request.ids[i])) worker.rows.push_back({request.ids[i], i});
@@ -138,12 +140,14 @@ class DiskTable final : public Placement {
     const AdviceQueue::Pause pause(advice_);
     std::atomic_flag has_error;
     std::exception_ptr first_error;
-    for_each_piece(std::ssize(rows), threads, [&](int64_t begin, int64_t end, Worker& worker) {
-      const std::span<WantedRow> piece = rows.subspan(begin, end - begin);
-      const std::exception_ptr error = worker.fetcher.read(piece, request.to, request.failed);
-      if (error && !has_error.test_and_set()) first_error = error;
-      cache_.offer(without_failed(piece, request.failed), request.to);
-    });
+    const int64_t most = RowFetcher::kMostRows;
+    for_each_piece(
+        std::ssize(rows), most, threads, [&](int64_t begin, int64_t end, Worker& worker) {
+          const std::span<WantedRow> piece = rows.subspan(begin, end - begin);
+          const std::exception_ptr error = worker.fetcher.read(piece, request.to, request.failed);
+          if (error && !has_error.test_and_set()) first_error = error;
+          cache_.offer(without_failed(piece, request.failed), request.to);
+        });
     return first_error;
   }
 
@@ -169,9 +173,9 @@ class DiskTable final : public Placement {
     return std::ssize(rows) - std::ssize(good);
   }
 
-  void for_each_piece(int64_t rows, int threads,
+  void for_each_piece(int64_t rows, int64_t most, int threads,
                       FunctionRef<void(int64_t, int64_t, Worker&)> body) {
-    const int64_t piece = piece_size(rows, threads);
+    const int64_t piece = clamp(ceil_div(rows, threads), kFewestPieceRows, most);
     parallel_for(threads, ceil_div(rows, piece), [&](int64_t task, int /*thread*/) {
       workers_.with_worker(
           [&](Worker& worker) { body(task * piece, std::min(rows, (task + 1) * piece), worker); });

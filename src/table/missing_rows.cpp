@@ -20,13 +20,15 @@ int64_t MissingRows::scratch_bytes(int64_t count) {
   return 2 * count * int64_t{sizeof(WantedRow)};
 }
 
-MissingRows::MissingRows(IntArray ids, int64_t count, void* scratch)
+MissingRows::MissingRows(IntArray ids, int64_t count, void* scratch, int threads)
     : ids_(ids),
       count_(count),
       claims_(static_cast<int64_t*>(scratch)),
       deferred_(static_cast<WantedRow*>(scratch) + count),
       repeats_end_(static_cast<Repeat*>(scratch) + 2 * count) {
-  std::fill_n(claims_, 2 * count, -1);
+  parallel_ranges(threads, 2 * count, 16'384, [&](int64_t begin, int64_t end) {
+    std::fill(claims_ + begin, claims_ + end, -1);
+  });
 }
 
 std::span<WantedRow> MissingRows::claim(std::span<WantedRow> rows) {
@@ -45,7 +47,7 @@ std::span<WantedRow> MissingRows::claim(std::span<WantedRow> rows) {
   size_t claimed = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
     if (i + kLookAhead < rows.size()) {
-      __builtin_prefetch(&claims_[scatter(rows[i + kLookAhead].id, buckets)], 1);
+      prefetch_line_to_write(&claims_[scatter(rows[i + kLookAhead].id, buckets)]);
     }
     if (const int64_t first = first_index_of(rows[i]); first == rows[i].index) {
       std::swap(rows[claimed++], rows[i]);
@@ -81,8 +83,11 @@ std::span<WantedRow> MissingRows::take_deferred() {
 
 void MissingRows::copy_repeats(const RowView& to, uint8_t* failed, int threads) const {
   const Repeat* repeats = repeats_end_ - repeat_count_;
-  parallel_ranges(threads, repeat_count_, 1024, [&](int64_t begin, int64_t end) {
+  parallel_ranges(threads, repeat_count_, 256, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
+      if (i + int64_t{kLookAhead} < end) {
+        prefetch_row(to, repeats[i + kLookAhead].first);
+      }
       copy_row(to, repeats[i].index, to.row(repeats[i].first));
       failed[repeats[i].index] = failed[repeats[i].first];
     }

@@ -16,7 +16,7 @@ class MissingRows {
  public:
   static int64_t scratch_bytes(int64_t count);
 
-  MissingRows(IntArray ids, int64_t count, void* scratch);
+  MissingRows(IntArray ids, int64_t count, void* scratch, int threads);
 
   // First, any threads call these two.
 

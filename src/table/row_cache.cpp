@@ -162,7 +162,10 @@ std::span<WantedRow> RowCache::visit_present(std::span<WantedRow> rows, const Vi
       const Set& set = set_of(rows[i].id);
       const int way = set.way_of(rows[i].id);
       present = way >= 0;
-      if (present) prefetch_bytes(row_at(set, way), whole_row_.bytes());
+      if (present) {
+        prefetch_line_to_write(&set);  // for the lock
+        prefetch_bytes(row_at(set, way), whole_row_.bytes());
+      }
     }
   }
   return rows.first(absent);
@@ -190,8 +193,8 @@ void RowCache::offer(std::span<WantedRow> rows, const RowView& from) {
   for (size_t next = 0; next < rows.size() + 2 * kLookAhead; ++next) {
     if (next < rows.size()) {
       const Set& set = set_of(rows[next].id);
-      __builtin_prefetch(&set, 1);
-      __builtin_prefetch(&set.turned_away, 1);
+      prefetch_line_to_write(&set);
+      prefetch_line_to_write(&set.turned_away);
     }
     if (const size_t i = next - 2 * kLookAhead; i < rows.size()) {
       Set& set = set_of(rows[i].id);
@@ -226,7 +229,7 @@ void RowCache::insert(std::span<const WantedRow> rows, const RowView& from, bool
     set.set_entry(way, pins ? pinned(entry) : entry + (was_free ? 0 : 1));
   };
   for (size_t next = 0; next < rows.size() + 2 * kLookAhead; ++next) {
-    if (next < rows.size()) __builtin_prefetch(&set_of(rows[next].id), 1);
+    if (next < rows.size()) prefetch_line_to_write(&set_of(rows[next].id));
     if (const size_t i = next - kLookAhead; i < rows.size()) {
       const Set& set = set_of(rows[i].id);
       prefetch_bytes(row_at(set, set.victim()), whole_row_.bytes());

@@ -48,4 +48,14 @@ inline void prefetch_bytes(const uint8_t* first, int64_t bytes) {
   __builtin_prefetch(first + bytes - 1, 0, 2);
 }
 
+/// Starts to take a cache line from the core that last wrote it. On x86 the built-in would only
+/// read it, and leave the wait to the write.
+inline void prefetch_line_to_write(const void* address) {
+#ifdef __x86_64__
+  asm volatile("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 }  // namespace engram
