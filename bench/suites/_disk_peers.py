@@ -81,17 +81,21 @@ class Mapping:
             return [self._take(ids)]
         return list(self._pool.map(self._take, np.array_split(ids, threads)))
 
-    def _call_on_all(self, function: Any) -> None:
-        function(ctypes.c_void_p(self._bytes.ctypes.data), ctypes.c_size_t(len(self._bytes)))
+    def _span(self) -> tuple[ctypes.c_void_p, ctypes.c_size_t]:
+        return ctypes.c_void_p(self._bytes.ctypes.data), ctypes.c_size_t(len(self._bytes))
 
     def hold_pages(self) -> None:
         """Maps every page. If it may, it locks them too: some systems drop idle pages at once."""
-        self._call_on_all(ctypes.CDLL(None).mlock)
+        ctypes.CDLL(None).mlock(*self._span())
         self._bytes[:: mmap.PAGESIZE].max()
 
     def forget_pages(self) -> None:
-        self._call_on_all(ctypes.CDLL(None).munlock)
         self._file.madvise(mmap.MADV_DONTNEED)
+
+    def cached_share(self) -> float:
+        flags = np.ones(-(-len(self._bytes) // mmap.PAGESIZE), np.uint8)
+        ctypes.CDLL(None).mincore(*self._span(), ctypes.c_void_p(flags.ctypes.data))
+        return float(np.mean(flags & 1))
 
 
 class VllmReader:
@@ -133,13 +137,17 @@ class VllmReader:
         return [[host[: len(ids), 0].numpy() for host in self._rows.values()]]
 
 
-def fio_us_per_read(path: Path, threads: int, reads: int = 65_536) -> float:
-    """Direct random reads of one page, with as many threads and as deep a queue as ours."""
+def fio_us_per_read(path: Path, threads: int, reads: int = 65_536, direct: bool = True) -> float:
+    """Random reads of one page, with as many threads and as deep a queue as ours.
+
+    Reads through the page cache need io_uring to be in flight together.
+    """
     jobs = min(threads, 16)
     options = (
-        "--name=limit --readonly --rw=randread --bs=4k --direct=1 --ioengine=libaio --iodepth=256 "
-        "--iodepth_batch_submit=64 --iodepth_batch_complete_max=256 --norandommap --randrepeat=0 "
-        f"--group_reporting --output-format=json --numjobs={jobs} --number_ios={reads // jobs} "
+        "--name=limit --readonly --rw=randread --bs=4k --iodepth=256 --iodepth_batch_submit=64 "
+        "--iodepth_batch_complete_max=256 --norandommap --randrepeat=0 --group_reporting "
+        f"--output-format=json --numjobs={jobs} --number_ios={reads // jobs} "
+        f"--direct={direct:d} --ioengine={'libaio' if direct else 'io_uring'} "
         f"--filename={path.name}"
     )
     report = json.loads(subprocess.check_output(["fio", *options.split()], cwd=path.parent))

@@ -6,9 +6,11 @@ Our lookups dequantize their rows. The mapping and vLLM's reader only gather the
 import mmap
 import os
 import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -93,9 +95,7 @@ class Bench:
         return self.warmed[device]
 
     def evict(self, path: Path) -> None:
-        """Pages that are mapped would stay, and so the tables that have mapped many are closed."""
-        self.warmed.clear()
-        self.mapping.forget_pages()
+        self.mapping.forget_pages()  # a page that is mapped would stay
         with path.open("rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -159,27 +159,35 @@ class Bench:
         return {"notes": {name: size / 1e6 for name, size in notes.items()}}
 
     def time_cold(self, path: Path, calls: dict[str, Call], prompts: Prompts) -> dict[str, Any]:
-        """The limit is the time that fio takes for as many pages, by its rate before and after."""
+        """The limit is fio's time for as many direct reads, by its rate before and after."""
         planes = planes_of(path)
         pages: list[int] = []
+        per_read: dict[bool, list[float]] = {True: [], False: []}  # by whether reads are direct
 
         def before() -> None:
             prompts()
             pages.append(pages_of(planes, prompts.ids))
             self.evict(path)
 
-        def fio() -> list[float]:
+        def fio() -> None:
             fills_queue = len(prompts.ids) > 256
-            if not (fills_queue and shutil.which("fio")):
-                return []
-            return [fio_us_per_read(path, self.settings.threads)]
+            for direct in per_read if fills_queue and shutil.which("fio") else ():
+                self.evict(path)
+                with suppress(subprocess.CalledProcessError):  # fio has said what is forbidden
+                    took = fio_us_per_read(path, self.settings.threads, 16_384, direct)
+                    per_read[direct].append(took)
 
         self.evict(path)
-        per_read = fio()
+        if (share := Mapping(path, 1).cached_share()) > 0.01:
+            raise AssertionError(f"{path}: {share:.0%} of it cannot be dropped from the page cache")
+        fio()
         times = time_calls(calls, self.settings.seconds, before=before)
-        per_read += fio()
-        floor = float(np.mean(pages) * np.mean(per_read)) if per_read else None
-        return {"times": times, "floor_us": floor, "notes": {"pages": np.mean(pages)}}
+        fio()
+        floors = {d: float(np.mean(pages) * np.mean(took)) for d, took in per_read.items() if took}
+        notes = {"pages": float(np.mean(pages))}
+        if False in floors:
+            notes["fio, buffered, µs"] = floors[False]
+        return {"times": times, "floor_us": floors.get(True), "notes": notes}
 
     def cold(self, prompts: Prompts) -> dict[str, Any]:
         table = self.open(cache_bytes=0)
@@ -223,20 +231,21 @@ class Bench:
 
 def run(settings: Settings) -> Iterator[Result]:
     short, long = (64, 256) if settings.quick else (512, 8192)
+    # The cold ones come first, since the others leave the file's pages mapped.
     cases = [
+        ("cold", "random", 1),
+        ("cold", "random", short),
+        ("cold", "text", short),
+        ("advised", "text", short),
+        ("converted", "random", short),
+        ("just opened", "random", long),
+        ("memory", "random", long),
         ("cached", "random", 64),
         ("cached", "random", long),
         ("cached", "text", long),
         ("cached to CUDA", "random", 64),
         ("cached to CUDA", "random", long),
         ("cached to CUDA", "text", long),
-        ("just opened", "random", long),
-        ("memory", "random", long),
-        ("cold", "random", 1),
-        ("cold", "random", short),
-        ("cold", "text", short),
-        ("advised", "text", short),
-        ("converted", "random", short),
     ]
     if "cuda" not in fe.devices():
         cases = [case for case in cases if "CUDA" not in case[0]]
