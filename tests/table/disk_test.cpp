@@ -10,6 +10,7 @@
 
 #include "fixtures.hpp"
 #include "mock_disk.hpp"
+#include "table/missing_rows.hpp"
 
 namespace engram {
 namespace {
@@ -142,11 +143,9 @@ TEST(Disk, ServesThreadsThatFightOverASmallCacheAndChildrenForkedMeanwhile) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   threads.clear();  // a child could find the sanitizer's own allocator locked
 #endif
-  for (int i = 0; i < 3; ++i) {
-    EXPECT_EQ(exit_code_of(
-                  start_child([&] { return wrong_rows(*table, device, ids_from(0, 200)) != 0; })),
-              0);
-  }
+  // Too few rows for a second thread, which ThreadSanitizer does not allow a child.
+  const auto child = [&] { return wrong_rows(*table, device, ids_from(0, kFewestPieceRows)) != 0; };
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(exit_code_of(start_child(child)), 0);
   threads.clear();
   EXPECT_EQ(wrong, 0);
 }
