@@ -7,6 +7,7 @@
 #include "checkpoint/accounting.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/trellis_marks.hpp"
+#include "formats/encoding.hpp"
 
 namespace engram {
 namespace {
@@ -282,6 +283,12 @@ StoredMatrix read_named_matrix(const Container& container, const std::string& na
   const PartNames& first = shards.names[0];
   const int32_t width = stored_width(container, first.own, find_parts(container, first));
   StoredMatrix matrix = read_shards(container, shards, width);
+  if (matrix.format.encoding == Encoding::kExl3 && first.shared != prefix) {
+    bad_checkpoint(
+        "{}: {:.200} is one shard of a trellis, whose biases go by the rows of the whole table; "
+        "name {:.200}, and give a range of rows",
+        container.path, name, first.shared.substr(0, first.shared.size() - 1));
+  }
 
   // A module's bias and its submodules are no part of its matrix.
   const auto expect_members_taken = [&](const std::string& module) {

@@ -95,6 +95,12 @@ def test_exl3s_file_alone(tmp_path, shards):
         np.testing.assert_array_equal(table.lookup(ids), model.table)
 
 
+def test_a_shard_of_exl3_does_not_know_its_heads(tmp_path):
+    write_exl3(tmp_path, 4, 32, decode=False)
+    with pytest.raises(fe.CheckpointError, match=f"one shard of a trellis.* name {TABLE}, and"):
+        fe.Table.load(tmp_path / EXL3_FILE, f"{TABLE}.shard_1")
+
+
 def test_ngq2_by_its_name(tmp_path):
     model = write_ngq2(tmp_path)
     table = fe.Table.load(tmp_path, TABLE, dtype="float32")
