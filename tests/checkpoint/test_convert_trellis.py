@@ -166,6 +166,16 @@ def test_exllamav3_reads_its_file(device, tmp_path, rng, bits):
     assert (tmp_path / EXL3_FILE).read_bytes() == path.read_bytes()
 
 
+@pytest.mark.parametrize("table_type", [None, "fp8"])
+def test_no_other_type_replaces_exllamav3s_file(tmp_path, model, table_type):
+    write_qwen(tmp_path / "source", model)
+    path = write_exl3_model(tmp_path / "exl3", model) / EXL3_FILE
+    path.write_text("mine")
+    with pytest.raises(ValueError, match="name a table_type from trellis2 to trellis8"):
+        fe.convert(tmp_path / "source", path, table_type, overwrite=True)
+    assert path.read_text() == "mine"
+
+
 def test_another_family(tmp_path):
     model = write_deepseek(tmp_path / "source")[1]
     with pytest.raises(ValueError, match="this name is for exllamav3's file"):
@@ -249,6 +259,23 @@ def test_a_killed_command_goes_on(tmp_path, rng):
     assert not (tmp_path / "codes").exists()
     assert "error introduced: 0.03" in engram(*arguments)
     assert np.std(rows_of(tmp_path / "codes") - matrix, 1).max() < 1.5 * 2**-5
+
+
+def test_a_name_that_is_taken_at_the_end_loses_no_work(encode, tmp_path, rng):
+    matrix = rng.standard_normal((20, 32), np.float32)
+    target, partial, work = tmp_path / "codes", tmp_path / "codes.partial", []
+    with pytest.raises(ValueError, match="this is a folder"):
+        encode(matrix, 5, progress=lambda done, total: target.mkdir(exist_ok=True))
+    with pytest.raises(fe.CheckpointError):
+        fe.Table.load(partial)
+    target.rmdir()
+    found, report = encode(matrix, 5, progress=lambda done, total: work.append(done))
+    assert max(work) < matrix.nbytes / 10
+    assert report.relative_error == pytest.approx(relative_error(found, matrix), rel=1e-5)
+
+    target.rename(partial)  # as a kill just before the renaming leaves it
+    with pytest.raises(ValueError, match="a finished conversion that lacks only its name"):
+        encode(matrix, 5)
 
 
 def test_another_file_under_that_name_is_left_alone(encode, tmp_path):

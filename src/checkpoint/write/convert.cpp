@@ -152,7 +152,14 @@ LargeTensors lay_out(const TableDescription& source, const LayerDescription* lay
 bool is_for_exllamav3(const std::string& target, const RowFormat& source,
                       const std::optional<std::string>& type) {
   const RowFormat format = type ? format_named(*type, source.width) : source;
-  return file_name_of(target) == kExl3File && format.encoding == Encoding::kExl3;
+  if (file_name_of(target) != kExl3File) return false;
+  if (format.encoding != Encoding::kExl3 && is_listed(parent_of(target) + "config.json")) {
+    bad_value(
+        "{}: in a model's folder this name is for exllamav3's file, which cannot hold {}; name a "
+        "table_type from trellis2 to trellis8",
+        target, name_of(format));
+  }
+  return format.encoding == Encoding::kExl3;
 }
 
 void expect_no_overlay_at(const std::string& target, const std::vector<Overlay>& overlays) {
@@ -205,9 +212,12 @@ ConvertReport convert_checkpoint(const CheckpointSource& source, const std::stri
   writer.write_front();
   if (layer) write_projection(*layer, large.projection, writer);
   const ConvertReport report = rows.write(writer, large.rows, journal ? &*journal : nullptr);
-  writer.seal();
-  file.truncate(writer.file_bytes());  // which ends any journal
-  file.commit();
+  if (journal) {
+    journal->finish();
+  } else {
+    writer.seal();
+    file.commit();
+  }
   return report;
 }
 

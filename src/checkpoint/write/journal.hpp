@@ -34,8 +34,14 @@ class Journal {
   /// After that many rows were written.
   void note(int64_t rows, const Losses& losses);
 
+  /// Makes the file whole, and commits it. If it cannot have its name, it is unfinished again.
+  void finish();
+
  private:
+  bool is_whole() const;
+
   OutputFile& file_;
+  const SafetensorsWriter& writer_;
   int64_t record_at_;  // within one sector, so that it is written whole or not at all
   Record record_;
 };
