@@ -23,6 +23,7 @@ from ._overlay import Overlay
 from ._safetensors import File
 from ._transformers_fuse import CurrentEngram
 from ._transformers_table import (
+    CODEBOOK,
     HASH,
     OVERLAID,
     TABLE,
@@ -175,6 +176,7 @@ def _account_for(info: Any, layer: int, entry: Path) -> None:
         if not rest.startswith(TABLE) and not _HARMLESS.search(rest):
             raise CheckpointError(f"{entry}: the layer has no use for the tensor {prefix}{rest}")
         info.unexpected_keys.discard(prefix + rest)
+    info.unexpected_keys.discard(CODEBOOK)
 
 
 def _read_pair(files: list[File], layer: int, names: tuple[str, str]) -> dict[str, Tensor]:
@@ -203,6 +205,8 @@ def _load_table(
         options.setdefault("shared_table", "flash_engram.transformers")  # one copy for a machine
     rests = {file: [rest for _, rest in names_in_layer(file.tensors, layer)] for file in files}
     holders = [file for file in files if any(map(is_stored_table, rests[file]))]
+    if holders:
+        holders += [file for file in files if CODEBOOK in file.tensors and file not in holders]
     path, folder = entry, None
     kept = {
         names: pair for names in (TRAINED, OVERLAID) if (pair := _read_pair(files, layer, names))

@@ -20,6 +20,7 @@ from ._safetensors import File
 from ._table import Table
 from ._torch_embedding import whole
 from ._transformers_table import (
+    CODEBOOK,
     HASH,
     OVERLAID,
     TABLE,
@@ -114,8 +115,8 @@ def _tables_to_save(model: Any, target: Path, options: Mapping[str, Any]) -> lis
         table.table.check()
         if not table.files:
             raise ValueError(
-                f"save_pretrained: the table is from {table.origin.path}, where transformers and "
-                "vLLM cannot read it; save an adapter or an overlay, or load the model's own table"
+                f"save_pretrained: the table is from {table.origin.path}, but in no file that "
+                "transformers and vLLM read as this model's; save an adapter or an overlay"
             )
         if target.exists() and any(
             file.path.exists() and target.samefile(file.path.parent) for file in table.files
@@ -175,6 +176,8 @@ def _write_tables(
             for old, rest in names_in_layer(file.tensors, table.layer):
                 if is_stored_table(rest):
                     renamed.setdefault(file, {})[old + rest] = new + rest
+            if CODEBOOK in file.tensors:
+                renamed.setdefault(file, {})[CODEBOOK] = CODEBOOK
     written = {}
     for number, (file, names) in enumerate(renamed.items(), 1):
         # transformers never writes such a name, and so never writes through the link.

@@ -27,6 +27,8 @@ HASH = tuple(
 TRAINED = ("trained_ids", "trained_delta")
 OVERLAID = ("overlay_ids", "overlay_delta")
 """A checkpoint keeps rows that differ from its table under these names, beside the table's."""
+CODEBOOK = "ngq2.codebook"
+"""A part of every NGQ2 table, though it is under no layer's prefix."""
 
 _OF_A_LAYER = re.compile(r"((?:base_model\.|model\.|language_model\.)*layers\.(\d+)\.ple\.)(.*)")
 
@@ -85,6 +87,8 @@ class Folder:
                 for prefix, rest in names_in_layer(file.tensors, layer)
                 if is_stored_table(rest) or rest in HASH or rest.removeprefix(TABLE) in beside
             ]
+            if CODEBOOK in file.tensors:
+                names.append(CODEBOOK)
             if names:
                 (self.path / link).symlink_to(file.path)
                 index |= dict.fromkeys(names, link)

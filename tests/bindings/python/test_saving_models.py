@@ -9,8 +9,10 @@ import shutil
 import numpy as np
 import pytest
 from support import transformers_models as models
+from support.formats import write_checkpoint
 from support.training import texts
 from support.transformers_models import TABLE, assert_same, from_pretrained
+from support.trellis import NGQ2_CONFIG, ngq2_entries
 
 import flash_engram as fe
 
@@ -195,6 +197,42 @@ def test_merging_into_fp8_tells_what_is_lost(tmp_path, caplog, spread, least, mo
     assert error == pytest.approx(np.linalg.norm(rounded - wanted) / delta.norm().item(), 1e-3)
     assert least < error <= most
     assert f"Merged {len(ids)} rows" in caplog.text
+
+
+@pytest.mark.parametrize("beside", ["the other weights", "the table", "nothing"])
+def test_an_ngq2_table_is_saved_with_its_codebook(torch, tmp_path, rng, beside):
+    from safetensors.numpy import load
+
+    theirs, base = models.text_model(split_ngram_parts=1), tmp_path / "base"
+    theirs.save_pretrained(tmp_path / "dense")
+    weight = models.table_weight(theirs)
+    symbols = rng.integers(0, 256, (len(weight), weight.shape[1] // 4), np.uint8)
+    book = rng.standard_normal((512, 2), np.float32)
+    entries, negated = ngq2_entries(symbols)
+    pairs = book[entries]
+    pairs[negated, 0] *= -1
+    weight.copy_(torch.from_numpy(pairs).view_as(weight))
+    tensors = load((tmp_path / "dense/model.safetensors").read_bytes())
+    files = {
+        "the other weights": {n: t for n, t in tensors.items() if not n.startswith(TABLE)},
+        "the table": {
+            TABLE + "shard_0.ngq2_symbols": symbols,
+            TABLE + "shard_0.ngq2_gain": np.ones(len(weight), "bfloat16"),
+        },
+    }
+    files.setdefault(beside, {})["ngq2.codebook"] = book
+    config = json.loads((tmp_path / "dense/config.json").read_text())
+    write_checkpoint(base, config | {"quantization_config": NGQ2_CONFIG}, *files.values())
+    index = base / "model.safetensors.index.json"
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"metadata": {}}))
+
+    ours, ids, delta = with_trained_rows(base, 1)
+    weight[ids] += delta
+    for name in "first", "second":
+        ours.save_pretrained(tmp_path / name)
+        ours, report = from_pretrained(tmp_path / name, output_loading_info=True)
+        assert not any(report.values())
+        assert_same(ours(texts(1)).logits, theirs(texts(1)).logits)
 
 
 def test_an_fp8_table_stays_declared_when_the_rest_is_dequantized(tmp_path, monkeypatch):
