@@ -34,9 +34,11 @@ from ._transformers_table import (
     decoders,
     follow_weights,
     frozen,
+    hash_of,
     is_stored_table,
     names_in_layer,
     rows_in,
+    table_of,
     take_table,
 )
 
@@ -253,6 +255,15 @@ def _is_one_of_several_ranks() -> bool:
     if dist.is_available() and dist.is_initialized():
         return dist.get_world_size() > 1
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1
+
+
+def check_derived_hashes(model: Any) -> None:
+    """transformers derives the constants that its files lack only after it has loaded them. A table
+    from another file, such as EXL3's, may have its own."""
+    for decoder in stock_decoders(model):
+        table = table_of(decoder.ple)
+        if not table.files:
+            _expect_same_hash(table.origin.path, table.layer, hash_of(decoder.ple))
 
 
 def _expect_same_hash(path: Path, layer: int, ours: Any) -> None:

@@ -69,6 +69,7 @@ def from_pretrained(
     )
     loaded = _transformers_model.load(_class_for(config, model_class), request, path, options)
     model = loaded[0] if options.get("output_loading_info") else loaded
+    _transformers_load.check_derived_hashes(model)
     if device is not None:
         model.to(device)
     if request.fused:

@@ -5,6 +5,8 @@ import functools
 import inspect
 import os
 import shutil
+import tempfile
+import types
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from support.transformers_models import (
     from_pretrained,
     rewrite_table,
 )
+from support.trellis import EXL3_FILE, exl3_tensors
 
 import flash_engram as fe
 
@@ -433,6 +436,44 @@ def test_the_table_of_another_hash_is_refused(saved_model, tmp_path):
     models.text_model(ple_layer_ids=[1, 2], seed=7).save_pretrained(tmp_path)
     with pytest.raises(fe.CheckpointError, match="another model's: its multipliers"):
         from_pretrained(saved_model[1], engram={"path": tmp_path})
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("found", ["beside the model", "by its path"])
+def test_the_hash_is_compared_where_transformers_derives_it(torch, batch, rng, tmp_path, found):
+    """As in an EXL3 model, only the table's file has the constants."""
+    from safetensors.numpy import load, save_file
+
+    theirs, folder = models.text_model(), tmp_path / "model"
+    theirs.save_pretrained(folder)
+    tensors = load((folder / "model.safetensors").read_bytes())
+    save_file(
+        {name: t for name, t in tensors.items() if ".ple_embedding." not in name},
+        folder / "model.safetensors",
+    )
+
+    def with_table_of(model):
+        source = tempfile.mkdtemp(dir=tmp_path)
+        model.save_pretrained(source)
+        if found == "by its path":
+            return from_pretrained(folder, engram={"path": source})
+        hasher = models.engram_layers(model)[0].ple_embedding
+        constants = types.SimpleNamespace(
+            table=models.table_weight(model),
+            sizes=hasher.ngram_heads_vocab_sizes.numpy(),
+            offsets=hasher.ngram_heads_offsets.numpy(),
+            multipliers=hasher.layer_multipliers.numpy(),
+        )
+        stored = {models.TABLE + n: t for n, t in exl3_tensors(constants, 4, 1, rng).items()}
+        marks = {"format": "exl3_ngram_trellis", "version": "1", "codebook": "mul1"}
+        write_safetensors(folder / EXL3_FILE, stored, marks | {"K": "4", "row_dim": "32"})
+        weight = models.table_weight(model)
+        weight.copy_(fe.Table.load(folder).lookup(torch.arange(len(weight))))
+        return from_pretrained(folder)
+
+    assert_same(with_table_of(theirs)(**batch).logits, theirs(**batch).logits)
+    with pytest.raises(fe.CheckpointError, match="another model's: its multipliers"):
+        with_table_of(models.text_model(seed=7))
 
 
 def test_a_table_that_pytorch_could_never_hold(batch, device, fused, tmp_path):
