@@ -40,6 +40,7 @@ from ._transformers_table import (
     rows_in,
     table_of,
     take_table,
+    union,
 )
 
 _HARMLESS = re.compile(r"(^|\.)(input_scale|activation_scale|hashstats_\w*|token_lookup)$")
@@ -85,7 +86,8 @@ def load_model(
     entry = _entry_of(files, model.config, load_config.sharded_metadata, request.variant)
     for layer, decoder in layers.items():
         _account_for(result[0], layer, entry)
-        table = _load_table(request, model, decoder, files, entry, overlays[layer])
+        offloaded = bool(result[1]) and decoder.ple.norm_key.weight.is_meta  # to the disk
+        table = _load_table(request, model, decoder, files, entry, overlays[layer], offloaded)
         if load_config.hf_quantizer is not None and load_config.hf_quantizer.pre_quantized:
             table.quantization = load_config.hf_quantizer.quantization_config.to_dict()
         decoder.ple.ple_embedding.ngram_embedding = table
@@ -201,6 +203,7 @@ def _load_table(
     files: list[File],
     entry: Path,
     overlays: list[Overlay],
+    offloaded: bool,
 ) -> NgramTable:
     layer, options = decoder.ple.layer_idx, dict(request.options)
     if options["placement"] in ("auto", "host") and _is_one_of_several_ranks():
@@ -226,6 +229,8 @@ def _load_table(
         kept = {}
     elif request.fused:  # the library adds them, and keeps them under any later overlay
         kept = {}
+    elif TRAINED in kept and offloaded:  # accelerate would not find the parameter on the disk
+        kept = {OVERLAID: {OVERLAID[0]: union(*(pair[names[0]] for names, pair in kept.items()))}}
     elif TRAINED in kept:  # they become a parameter again, so the library must not add them too
         folder = Folder(config_of(model.config))
         path = folder.link(files, layer, OVERLAID)

@@ -166,6 +166,31 @@ def test_trained_rows_go_with_their_table(theirs, device, tmp_path, caplog):
 
 
 @pytest.mark.devices("cpu")
+def test_trained_rows_of_a_layer_that_is_offloaded(theirs, device, tmp_path):
+    from flash_engram.transformers import fuse, save_overlay
+
+    ours = from_pretrained(tmp_path / "base")
+    teach(ours, theirs, texts(2))
+    ours.save_pretrained(tmp_path / "taught")
+    names = [f"model.{name}" for name, _ in theirs.model.named_children() if name != "layers"]
+    places = dict.fromkeys(["lm_head", "model.layers.0", "model.layers.2", *names], "cpu")
+    ours = from_pretrained(
+        tmp_path / "taught",
+        device_map=places | {"model.layers.1": "disk"},
+        offload_folder=tmp_path / "offloaded",
+    )
+    assert_same(logits(ours), logits(theirs))
+    ours.save_pretrained(tmp_path / "copy")
+    save_overlay(ours, tmp_path / "rows")
+    for model in (
+        from_pretrained(tmp_path / "copy"),
+        from_pretrained(tmp_path / "base", engram={"overlay": tmp_path / "rows"}),
+        fuse(ours),
+    ):
+        assert_same(logits(model), logits(theirs))
+
+
+@pytest.mark.devices("cpu")
 def test_adapters_add_rows_to_a_checkpoints_own(theirs, device, tmp_path):
     import peft
 
