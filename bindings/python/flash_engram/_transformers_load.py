@@ -98,10 +98,18 @@ def load_model(
 
 
 def load_adapter(
-    model: Any, load: Callable[[], Any], paths: list[str], given: Mapping[str, Any] | None
+    model: Any,
+    load: Callable[[], Any],
+    paths: list[str],
+    given: Mapping[str, Any] | None,
+    expected: Iterable[str],
 ) -> Any:
     """`load` is that of `model.load_adapter`, which sets the parameters that exist, if their
-    shapes agree, and skips all else. So an adapter's rows are put in place before it."""
+    shapes agree, and skips all else. So an adapter's rows are put in place before it.
+
+    `expected` names the adapter's parameters. One that is swapped in need not be the newest.
+    """
+    own = [model.get_submodule(name.rpartition(".")[0]) for name in expected if TRAINED[1] in name]
     files = [File(Path(path)) for path in paths if str(path).endswith(".safetensors")]
     with_rows = []
     for decoder in (decoder for decoder in decoders(model) if decoder.ple is not None):
@@ -111,7 +119,8 @@ def load_adapter(
             if given and rest.removeprefix(TABLE) in TRAINED:
                 rows[rest.removeprefix(TABLE)] = given[prefix + rest]
         if rows:
-            decoder.load_state_dict({f"ple.{TABLE}{n}": rows[n] for n in rows}, strict=False)
+            copies = (module for module in decoder.modules() if module in own)
+            next(copies, table_of(decoder.ple, newest=True)).load_state_dict(rows, strict=False)
             with_rows.append(layer)
     result = load()
     skipped = result[0].unexpected_keys
@@ -120,6 +129,11 @@ def load_adapter(
         for prefix, rest in names_in_layer(sorted(skipped), layer):
             if decoder.ple is None:
                 raise frozen(rest)
+            if is_stored_table(rest):
+                raise CheckpointError(
+                    f"{prefix}{rest}: this adapter has a table, which transformers would skip; "
+                    "load it with peft.PeftModel.from_pretrained"
+                )
             if rest.removeprefix(TABLE) in TRAINED:
                 if layer not in with_rows:
                     raise CheckpointError(f"{paths[0]}: trained rows must be in a safetensors file")

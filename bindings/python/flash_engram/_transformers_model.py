@@ -45,13 +45,22 @@ def _with_tables(base: Any) -> Any:
                 self, lambda to: stock(to, *args, **options), target, given, merge_rows
             )
 
+        def enable_adapters(self) -> None:
+            """transformers' own leaves off the copies of modules, in which adapters keep rows."""
+            super().enable_adapters()
+            for decoder in loading.stock_decoders(self):
+                for module in decoder.ple.modules():
+                    if "modules_to_save" in module._modules:
+                        module.enable_adapters(enabled=True)
+
         @staticmethod
         def _load_pretrained_model(
             model: Any, state_dict: Any, checkpoint_files: Any, *args: Any, **options: Any
         ) -> Any:
             given = model, state_dict, checkpoint_files, *args
             load = functools.partial(base._load_pretrained_model, *given, **options)
-            return loading.load_adapter(model, load, checkpoint_files, state_dict)
+            expected = options.get("expected_keys") or ()
+            return loading.load_adapter(model, load, checkpoint_files, state_dict, expected)
 
     if hasattr(base, "generate"):
 

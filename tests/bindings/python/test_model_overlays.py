@@ -213,3 +213,41 @@ def test_adapters_add_rows_to_a_checkpoints_own(theirs, device, tmp_path):
         for name in "aba":
             model.set_adapter(name)
             assert_same(logits(model), expected[name])
+    by_transformers.load_adapter(str(tmp_path / "b"), "a", hotswap=True)
+    assert_same(logits(by_transformers), expected["b"])
+    by_transformers.load_adapter(str(tmp_path / "a"), "a", hotswap=True)
+    for name in "ab":
+        by_transformers.set_adapter(name)
+        assert_same(logits(by_transformers), expected[name])
+
+
+@pytest.mark.devices("cpu")
+def test_an_adapters_rows_are_disabled_and_enabled_with_it(theirs, device, tmp_path):
+    import peft
+
+    ours, untaught = from_pretrained(tmp_path / "base"), logits(theirs)
+    ours.add_adapter(peft.LoraConfig(target_modules=["key_proj"]))
+    teach(ours, theirs, texts(2))
+    ours.disable_adapters()
+    assert_same(logits(ours), untaught)
+    ours.enable_adapters()
+    assert_same(logits(ours), logits(theirs))
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("module", ["ple", "ngram_embedding"])
+def test_an_adapters_whole_table_is_never_skipped(theirs, device, tmp_path, module):
+    import peft
+
+    config = peft.LoraConfig(target_modules=["q_proj"], modules_to_save=[module])
+    theirs = peft.get_peft_model(theirs, config)
+    for name, weight in theirs.named_parameters():
+        if weight.requires_grad and "ngram_embedding" in name:
+            weight.normal_()
+    theirs.save_pretrained(tmp_path / "adapter")
+    by_peft = peft.PeftModel.from_pretrained(
+        from_pretrained(tmp_path / "base"), tmp_path / "adapter"
+    )
+    assert_same(logits(by_peft), logits(theirs))
+    with pytest.raises(fe.CheckpointError, match="this adapter has a table"):
+        from_pretrained(tmp_path / "base").load_adapter(str(tmp_path / "adapter"))
