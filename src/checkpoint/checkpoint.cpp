@@ -87,9 +87,8 @@ void expect_no_tensor(const CheckpointSource& source) {
 TableDescription named_table(const Container& container, const std::string& name) {
   TableDescription table{.family = kMatrixFamily, .layer = -1};
   if (read_converted_matrix(container, name, table)) return table;
-  const OnnxNode* gather = gather_of(container, name);
-  table.matrix =
-      gather != nullptr ? read_onnx_table(container, *gather) : read_named_matrix(container, name);
+  std::optional<StoredMatrix> of_graph = read_onnx_matrix(container, name);
+  table.matrix = of_graph ? *std::move(of_graph) : read_named_matrix(container, name);
   table.dtype = dtype_of(table.matrix, stated_dtype(container));
   return table;
 }

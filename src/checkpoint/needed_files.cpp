@@ -35,9 +35,7 @@ unsigned parts_named(const std::string& part, const CheckpointSource& source) {
 /// Asks the container for every tensor that a load would, and decodes none.
 void rehearse(const Container& container, const CheckpointSource& source, unsigned parts) {
   if (source.tensor) {
-    const OnnxNode* gather = gather_of(container, *source.tensor);
-    gather != nullptr ? read_onnx_table(container, *gather)
-                      : read_named_matrix(container, *source.tensor);
+    if (!read_onnx_matrix(container, *source.tensor)) read_named_matrix(container, *source.tensor);
     return;
   }
   const Family& family = family_of(container);

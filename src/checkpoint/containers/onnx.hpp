@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 
 #include "checkpoint/containers/container.hpp"
 
@@ -64,10 +65,6 @@ void read_onnx(const std::shared_ptr<const File>& file, Container& container);
 /// What the container calls a tensor whose name another file has used already.
 std::string name_within(const File& file, const std::string& name);
 
-/// The node that says how to read a matrix, which may be named without its .weight. Null if there
-/// is none, or if it only moves codes: then the names of the tensors have to say.
-const OnnxNode* gather_of(const Container& container, const std::string& name);
-
 /// The initializer or the Constant that feeds an input. Throws if anything else does.
 StoredTensor constant_input(const Container& container, const OnnxNode& node, size_t index);
 
@@ -79,6 +76,10 @@ void expect_attribute(const OnnxNode& node, const char* name, int64_t fallback, 
 
 /// The matrix that a Gather or a GatherBlockQuantized reads.
 StoredMatrix read_onnx_table(const Container& container, const OnnxNode& gather);
+
+/// A matrix as its graph reads it. It may be named without its .weight. Nothing if there is no
+/// graph, or if a Gather only moves codes: then the names of the tensors have to say.
+std::optional<StoredMatrix> read_onnx_matrix(const Container& container, const std::string& name);
 
 /// The weights of a MatMul or a MatMulNBits, one row for each output.
 StoredMatrix read_onnx_projection(const Container& container, const OnnxNode& node, int64_t outputs,

@@ -74,13 +74,6 @@ const OnnxNode* OnnxGraph::gather_of(const std::string& name) const {
   return found == nodes_.end() ? nullptr : &*found;
 }
 
-const OnnxNode* gather_of(const Container& container, const std::string& name) {
-  if (!container.graph) return nullptr;
-  const OnnxNode* node = container.graph->gather_of(container.has(name) ? name : name + ".weight");
-  if (node == nullptr || node->op != "Gather") return node;
-  return container.has(name) && is_float(container.get(name).dtype) ? node : nullptr;
-}
-
 std::string name_within(const File& file, const std::string& name) {
   return fmt::format("{} in {}", name, file.path());
 }

@@ -86,6 +86,10 @@ MatrixParts quantized_parts(const Container& container, const OnnxNode& node, in
   return parts;
 }
 
+int32_t width_of(const StoredTensor& table) {
+  return static_cast<int32_t>(clamp(table.shape.rank() == 2 ? table.shape[1] : 1, 1, 1 << 20));
+}
+
 void add_gather_scales(const Container& container, const OnnxNode& gather, int64_t width,
                        MatrixParts& parts) {
   expect_attribute(gather, "gather_axis", 0, 0);
@@ -113,13 +117,32 @@ void add_gather_scales(const Container& container, const OnnxNode& gather, int64
 StoredMatrix read_onnx_table(const Container& container, const OnnxNode& gather) {
   expect_known(container, gather);
   MatrixParts parts{constant_input(container, gather, 0)};
-  const int64_t width = clamp(parts.codes.shape.rank() == 2 ? parts.codes.shape[1] : 1, 1, 1 << 20);
+  const int32_t width = width_of(parts.codes);
   if (gather.op == "Gather") {
     expect_attribute(gather, "axis", 0, 0);
   } else {
     add_gather_scales(container, gather, width, parts);
   }
-  return table_matrix_of(parts, static_cast<int32_t>(width));
+  return table_matrix_of(parts, width);
+}
+
+std::optional<StoredMatrix> read_onnx_matrix(const Container& container, const std::string& name) {
+  if (!container.graph) return {};
+  const OnnxNode* gather =
+      container.graph->gather_of(container.has(name) ? name : name + ".weight");
+  if (gather != nullptr && gather->op != "Gather") return read_onnx_table(container, *gather);
+  if (!container.has(name)) return {};
+  const StoredTensor stored = container.get(name);
+  // A function or a branch may gather it, and would not go by the names of the other tensors.
+  if (is_float(stored.dtype)) {
+    return gather != nullptr ? read_onnx_table(container, *gather)
+                             : table_matrix_of({stored}, width_of(stored));
+  }
+  if (gather == nullptr && (stored.dtype == DType::kE4M3 || stored.dtype == DType::kE2M1)) {
+    bad_checkpoint("{} holds codes, but no gather of the main graph reads it to give their scales",
+                   stored.where());
+  }
+  return {};
 }
 
 StoredMatrix read_onnx_projection(const Container& container, const OnnxNode& node, int64_t outputs,

@@ -195,6 +195,32 @@ def test_the_names_of_other_initializers_mean_nothing(tmp_path, suffix, is_scale
     assert not zeros.any() and not is_mapped(tmp_path)
 
 
+def move_gather_into_a_function(model):
+    node, opsets = model.graph.node[0], list(model.opset_import)
+    function = onnx.helper.make_function("local", "Rows", node.input, node.output, [node], opsets)
+    model.functions.append(function)
+    model.opset_import.add(domain="local", version=1)
+    node.CopyFrom(make_node("Rows", list(node.input), list(node.output), domain="local"))
+
+
+@pytest.mark.parametrize("suffix", [".weight", ".shard_0.weight", ".scales"])
+def test_names_mean_nothing_to_a_gather_in_a_function(tmp_path, suffix):
+    model, expected = gather(tmp_path, "float16")
+    move_gather_into_a_function(model)
+    SparseInitializer(tmp_path, "data" + suffix, "float16", (ROWS, WIDTH)).add_to(model)
+    ours = start(save(model, tmp_path), table="disk")
+    assert_same(rows_of(ours), (expected,))
+    assert not is_mapped(tmp_path)
+
+
+def test_the_scales_of_a_gather_in_a_function_are_not_guessed_from_names(tmp_path):
+    model, _ = gather(tmp_path, "float8_e4m3fn", (ROWS, 1), block_size=0)
+    move_gather_into_a_function(model)
+    SparseInitializer(tmp_path, "data.weight_scale", "float32", (ROWS, 1)).add_to(model)
+    with pytest.raises(Exception, match="data holds codes, but no gather of the main graph reads"):
+        start(save(model, tmp_path), table="disk")
+
+
 @pytest.mark.parametrize("rows", [1, ROWS])
 def test_scales_that_the_program_replaces(tmp_path, rows):
     path = save(gather(tmp_path, "float8_e4m3fn", (rows, 1), block_size=0)[0], tmp_path)
