@@ -145,7 +145,7 @@ def run(settings: Settings) -> Iterator[Result]:
         "max_model_len": 2 * CHUNK + 8,
         "max_num_seqs": SEQUENCES,
         "max_num_batched_tokens": CHUNK,
-        "kv_cache_memory_bytes": 1 << 30,
+        "kv_cache_memory_bytes": 800 << 20,
         "compilation_config": {
             "decode_cudagraph_capture_request_sizes": [1, 2, SEQUENCES],
             "prefill_cudagraph_capture_token_sizes": [SEQUENCES],

@@ -38,7 +38,7 @@ def prompts_of(lengths):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wide")
-    write_wide(folder / "model", "cuda", layers=3)
+    write_wide(folder / "model", "cuda", layers=2)
     gc.collect()
     torch.cuda.empty_cache()
     assert fe.convert(folder / "model", folder / "fp8.safetensors", "fp8").max_error == 0
