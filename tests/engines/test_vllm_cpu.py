@@ -119,6 +119,11 @@ def test_another_files_table_and_an_overlay_for_a_folder_without_a_table(tmp_pat
         engine(tmp_path / "stripped", {}),
     ):
         pass
+    with (
+        pytest.raises(ValueError, match="no_table_without_flash_engram"),
+        engine(tmp_path / "stripped", None, engram_config={"cpu_offload": False}),
+    ):
+        pass
 
 
 def test_a_trellis_table(tmp_path):

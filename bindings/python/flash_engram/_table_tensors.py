@@ -9,10 +9,14 @@ _TABLE = re.compile(
     r"(?:^|\.)layers\.(\d+)\.(?:ple\.ple_embedding\.ngram_embedding|engram\.embed)\.(.*)"
 )
 _TRAINED_ROWS = ("trained_ids", "overlay_ids")
+PLACEHOLDER = "no_table_without_flash_engram.ple.ple_embedding.ngram_embedding.weight"
+"""An empty tensor that stands for the tables of a stripped folder. Without it, an engine that lacks
+the plug-in would serve its table uninitialized. vLLM refuses any unknown name, and SGLang those of
+Qwen's table."""
 
 
 def is_table_tensor(name: str) -> bool:
-    return _TABLE.search(name) is not None or name == "ngq2.codebook"
+    return name == PLACEHOLDER or _TABLE.search(name) is not None or name == "ngq2.codebook"
 
 
 def has_table(file: File) -> bool:

@@ -12,11 +12,12 @@ from pathlib import Path
 from ._arguments import StrPath
 from ._errors import CheckpointError
 from ._safetensors import File
-from ._table_tensors import has_table, is_all_table, is_table_tensor, trained_layers
+from ._table_tensors import PLACEHOLDER, has_table, is_all_table, is_table_tensor, trained_layers
 
 __all__ = ["strip"]
 
 _INDEX = ".safetensors.index.json"
+_PLACEHOLDER_FILE = "no-table.safetensors"
 
 
 def strip(source: StrPath, target: StrPath) -> int:
@@ -52,11 +53,15 @@ def strip(source: StrPath, target: StrPath) -> int:
             if file in headers:
                 _write_weights(headers[file], to)
             elif file in indexes:
-                to.write_text(json.dumps(_stripped_index(file, indexes[file], headers), indent=2))
+                index = _stripped_index(file, indexes[file], headers)
+                if file.parent == source:
+                    index["weight_map"][PLACEHOLDER] = _PLACEHOLDER_FILE
+                to.write_text(json.dumps(index, indent=2))
             elif file == source / "config.json":
                 _write_config(file, to)
             else:
                 shutil.copyfile(file, to)
+        _write_placeholder(made / _PLACEHOLDER_FILE)
         for path in [*made.rglob("*"), made]:
             _sync(path)
         made.rename(target)
@@ -115,6 +120,12 @@ def _write_weights(file: File, target: Path) -> None:
     elif not is_all_table(file):
         others = {name: name for name in file.tensors if not is_table_tensor(name)}
         file.copy(others, target, file.metadata)
+
+
+def _write_placeholder(target: Path) -> None:
+    text = json.dumps({PLACEHOLDER: {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]}})
+    text += " " * (-len(text) % 8)
+    target.write_bytes(len(text).to_bytes(8, "little") + text.encode())
 
 
 def _sync(path: Path) -> None:

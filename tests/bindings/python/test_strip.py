@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from support import Hole, qwen_config, qwen_model, qwen_tensors, write_safetensors
+from support import Hole, qwen_config, qwen_model, qwen_tensors, write_qwen, write_safetensors
 from support.deepseek import write_deepseek
 from support.formats import TABLE, write_checkpoint
 
@@ -51,11 +51,19 @@ def test_all_but_the_table_is_kept(source, tmp_path):
     assert json.loads((target / "model.safetensors.index.json").read_text()) == {
         "metadata": {"total_size": sum(tensor.nbytes for tensor in (DENSE | OTHER).values())},
         "weight_map": dict.fromkeys(DENSE, part(target, 1).name)
-        | dict.fromkeys(OTHER, part(target, 3).name),
+        | dict.fromkeys(OTHER, part(target, 3).name)
+        | dict.fromkeys(load_file(target / "no-table.safetensors"), "no-table.safetensors"),
     }
     ids, hidden = MODEL.inputs(np.random.default_rng(0), (1, 5), "float32")
     layer = fe.Layer.load(target, table=fe.Table.load(source))
     np.testing.assert_array_equal(layer(ids, hidden), fe.Layer.load(source)(ids, hidden))
+
+
+def test_a_folder_without_an_index_still_opens(tmp_path):
+    source = write_qwen(tmp_path / "source", MODEL)
+    strip(source, tmp_path / "target")
+    ids = np.array([[5, 6, 7]])
+    np.testing.assert_array_equal(fe.Hasher.load(tmp_path / "target")(ids), MODEL.row_ids(ids))
 
 
 def test_trained_rows_are_not_left_out_in_silence(tmp_path):
@@ -63,7 +71,7 @@ def test_trained_rows_are_not_left_out_in_silence(tmp_path):
     source = write_checkpoint(tmp_path / "source", qwen_config(MODEL, shards=3), TENSORS | rows)
     with pytest.warns(UserWarning, match="source has trained rows, which are left out"):
         strip(source, tmp_path / "target")
-    (file,) = (tmp_path / "target").glob("*.safetensors")
+    (file,) = (tmp_path / "target").glob("model*.safetensors")
     assert load_file(file).keys() == DENSE.keys()
 
 
@@ -149,7 +157,7 @@ def test_wrong_folders(source, tmp_path):
     with pytest.raises(FileExistsError, match="exists already"):
         strip(source, target)
     with pytest.raises(fe.CheckpointError, match="no safetensors file there has an Engram table"):
-        strip(target, tmp_path / "again")
+        strip(write_checkpoint(tmp_path / "other", {}, OTHER), tmp_path / "again")
 
 
 @pytest.mark.foreign
