@@ -189,6 +189,10 @@ def test_qwen4_moe_with_another_files_table_an_overlay_and_sglangs_prefetch(tmp_
         assert_as_transformers(scheduler, other, prompts_of(20))
     layer = scheduler.tp_worker.model_runner.model.model.layers[1].ple
     assert layer._eager_prefetch_buffer is not None
+    # As SGLang's loader would without the plug-in.
+    placeholder = load_file(tmp_path / "stripped/no-table.safetensors")
+    with pytest.raises(ValueError, match="no_table_without_flash_engram"):
+        scheduler.tp_worker.model_runner.model.load_weights(placeholder.items())
 
 
 @pytest.mark.parametrize("place", ["host", "disk"])
@@ -237,6 +241,7 @@ def test_deepseeks_module_gives_sglangs_own_results(tmp_path, place):
     [
         ({"enable_hi_engram": False}, "needs --enable-hi-engram"),
         ({"hi_engram_config": '{"flash_engram": {}}'}, 'object with "backend": "flash_engram"'),
+        ({"hi_engram_config": '{"backend": "FlashEngram"}'}, '"backend": "flash_engram"'),
         ({"hi_engram_config": "{backend: flash_engram}"}, "not a text of JSON"),
         ({"hi_engram_config": '{"backend": "flash_engram", "local_dir": "a"}'}, "'local_dir' is"),
         ({"load_format": "dummy"}, "--load-format is dummy"),

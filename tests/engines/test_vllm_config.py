@@ -32,6 +32,7 @@ def configure(folder, asked, **options):
         ({"path": {"2": "a"}}, {}, r"names layer 2, .* counted from 0, are \[1\]"),
         ({}, {"engram_config": {"disk_offload": True}}, "has disk_offload=True"),
         ({}, {"engram_config": {"embedding_across_dp": True}}, "has embedding_across_dp=True"),
+        ({}, {"additional_config": {"flash-engram": {}}}, "but ours is spelled 'flash_engram'"),
         ({}, {"load_format": "sharded_state"}, "--load-format is sharded_state"),
         ({}, {"weight_transfer_config": {"backend": "nccl"}}, "--weight-transfer-config cannot"),
         ({}, {"hf_overrides": {"ple_layer_ids": []}}, "has no Engram layer"),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from importlib import metadata
 from typing import Any
 
@@ -11,6 +12,11 @@ _PLACEMENTS = ("auto", "device", "host", "disk")
 
 def refusal(cause: str) -> ValueError:
     return ValueError(f"{NAME}: {cause}")
+
+
+def is_named_in(text: str) -> bool:
+    """Also in another spelling, such as the package's, which the engine would ignore."""
+    return re.search("flash.?engram", text, re.IGNORECASE) is not None
 
 
 def release_of(package: str) -> str:

@@ -66,7 +66,11 @@ class ServedTable:
 
     def _expect_same_hash(self, path: str, folder: Path) -> None:
         """Another model's table may have the right shape, and would give wrong rows in silence."""
-        hashers = [fe.Hasher.load(source, self.layer, threads=1) for source in (path, folder)]
+        try:
+            hashers = [fe.Hasher.load(path, self.layer, threads=1)]
+        except ValueError as error:
+            raise refusal(f"{path} has no table for layer {self.layer}: {error}") from error
+        hashers.append(fe.Hasher.load(folder, self.layer, threads=1))
         tokens = np.arange(min(hasher.vocab_size for hasher in hashers))[None]
         if not np.array_equal(*(hasher(tokens) for hasher in hashers)):
             raise refusal(

@@ -84,6 +84,16 @@ def test_published_trellis_tables(tmp_path, placement):
         np.testing.assert_array_equal(tables[1].table.lookup(ids), model.table)
 
 
+def test_one_layers_file_is_refused_for_another(tmp_path):
+    models = write_deepseek(tmp_path / "model")
+    fe.convert(tmp_path / "model", file := tmp_path / "first.safetensors", layer=1)
+    tables = ServedTables(Settings.parse({"path": file}), [1, 14], logging.getLogger())
+    for layer, model in models.items():
+        tables.add(ServedTable(layer, *model.table.shape, "float32"))
+    with pytest.raises(ValueError, match=r"first\.safetensors has no table for layer 14"):
+        tables.open(tmp_path / "model", "cpu")
+
+
 def test_each_table_takes_its_own_parts_of_the_overlays(tmp_path):
     models = write_deepseek(tmp_path / "model")
     width = models[1].table.shape[1]

@@ -6,7 +6,7 @@ entry point hooks two functions of its configuration, and those refuse or instal
 
 from typing import Any
 
-from ..settings import NAME, release_of
+from ..settings import is_named_in, release_of
 
 RELEASE = "1.0"
 
@@ -22,7 +22,7 @@ def register() -> None:
 
 def _is_asked_for(arguments: Any) -> bool:
     """Also by a config that is malformed, which SGLang would ignore for DeepSeek."""
-    return NAME in str(getattr(arguments, "hi_engram_config", None))
+    return is_named_in(str(getattr(arguments, "hi_engram_config", None)))
 
 
 def _after_check(_: None, arguments: Any) -> None:

@@ -6,7 +6,7 @@ With that key, the config names a worker of ours, and all else happens there.
 import functools
 from typing import Any
 
-from ..settings import NAME
+from ..settings import is_named_in
 
 
 def register() -> None:
@@ -17,7 +17,8 @@ def register() -> None:
 
     @functools.wraps(resolve)
     def resolve_with_plugin(config: Any) -> None:
-        if not isinstance(config.additional_config, dict) or NAME not in config.additional_config:
+        keys = config.additional_config if isinstance(config.additional_config, dict) else ()
+        if not any(is_named_in(str(key)) for key in keys):
             return resolve(config)
         from .config import adopt
 

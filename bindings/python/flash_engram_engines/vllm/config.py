@@ -24,6 +24,9 @@ def adopt(config: Any, resolve: Callable[[Any], None]) -> None:
     expect_release("vllm", RELEASE)
     if config.parallel_config.worker_cls.startswith(_WORKERS):
         return resolve(config)  # a copy, for a draft or for a part of the model
+    if NAME not in config.additional_config:
+        keys = list(config.additional_config)
+        raise refusal(f"--additional-config has the keys {keys}, but ours is spelled {NAME!r}")
     settings = Settings.parse(config.additional_config[NAME])
     _expect_served_model(config.model_config, settings)
     config.engram_config = _plain_engram_config(config.engram_config)
