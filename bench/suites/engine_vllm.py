@@ -1,6 +1,6 @@
 """Steps of the real vLLM on a GPU, with our table beside its own on the GPU, the host and the disk.
 
-The five engines start together and take turns, which needs about 65 GB on the GPU. ENGINE_PYTHON
+The five engines start together and take turns, which needs about 60 GB on the GPU. ENGINE_PYTHON
 names the Python that has vLLM, if this one does not.
 """
 
@@ -139,8 +139,8 @@ def run(settings: Settings) -> Iterator[Result]:
     python = engine_python()
     models = importlib.import_module("tests.support.engine_models")
     processes = importlib.import_module("tests.support.engine_process")
-    # vLLM's time on the host grows with the layers, so a few heavy ones let the GPU bound a step.
-    layers, head_rows = (4, 20_000) if settings.quick else (24, 800_000)
+    # vLLM's time on the host grows with the layers, so they are few and heavy.
+    layers, head_rows = (4, 20_000) if settings.quick else (16, 800_000)
     options = processes.GPU_OPTIONS | {
         "max_model_len": 2 * CHUNK + 8,
         "max_num_seqs": SEQUENCES,
