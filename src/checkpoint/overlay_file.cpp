@@ -1,5 +1,7 @@
 #include "checkpoint/overlay_file.hpp"
 
+#include <filesystem>
+
 #include "base/error.hpp"
 #include "checkpoint/accounting.hpp"
 #include "checkpoint/containers/safetensors.hpp"
@@ -87,15 +89,18 @@ OverlayPart read_pleo(const File& file) {
   return checked_part(std::move(rows), {.width = static_cast<int32_t>(width)}, file.path());
 }
 
-bool holds_weights(const std::string& path) {
+/// Weights come in too many forms to tell: ONNX's external data has no mark at all.
+bool holds_other_data(const std::string& path) {
+  std::error_code absent;
+  if (std::filesystem::file_size(path, absent) == 0 || absent) return false;
   try {
     const auto file = std::make_shared<File>(path);
-    if (begins_with(*file, "GGUF")) return true;
+    if (begins_with(*file, "PLEO")) return false;
     Container probe;
     read_safetensors(file, probe);
     return !probe.metadata[kOverlayKey];
   } catch (const Error&) {
-    return false;
+    return true;
   }
 }
 
@@ -126,8 +131,9 @@ Overlay load_overlay(const std::string& path) {
 }
 
 void save_overlay(const Overlay& overlay, const std::string& path) {
-  if (holds_weights(path)) {
-    bad_value("{}: this file holds weights, which an overlay may not replace", path);
+  if (holds_other_data(path)) {
+    bad_value("{}: this file is no whole overlay, and may hold weights, so it is not replaced",
+              path);
   }
   OutputFile file(path, true);
   SafetensorsWriter writer(file);

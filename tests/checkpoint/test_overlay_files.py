@@ -104,8 +104,15 @@ def test_overlays_and_checkpoints_are_not_taken_for_each_other(model, tmp_path):
     overlay = fe.Overlay(IDS, VALUES)
     for name in ("a.safetensors", "b.safetensors", "b.safetensors"):
         overlay.save(tmp_path / name)
-    with pytest.raises(ValueError, match="holds weights"):
-        overlay.save(weights)
+    (bare := tmp_path / "engram.onnx.data").write_bytes(VALUES.tobytes())
+    (cut := tmp_path / "cut").write_bytes(weights.read_bytes()[:-1])
+    for path in (weights, bare, cut, tmp_path / "config.json"):
+        before = path.read_bytes()
+        with pytest.raises(ValueError, match="is no whole overlay"):
+            overlay.save(path)
+        assert path.read_bytes() == before
+    (empty := tmp_path / "empty").touch()
+    overlay.save(empty)
     np.testing.assert_array_equal(fe.Table.load(tmp_path).lookup(IDS), model.table[IDS])
     with pytest.raises(fe.CheckpointError, match="this is no overlay"):
         fe.Overlay.load(weights)
