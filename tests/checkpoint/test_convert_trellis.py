@@ -176,6 +176,14 @@ def test_no_other_type_replaces_exllamav3s_file(tmp_path, model, table_type):
     assert path.read_text() == "mine"
 
 
+def test_exllamav3s_file_does_not_hide_its_source(model, checkpoint, tmp_path):
+    fe.convert(checkpoint, tmp_path / "layer.safetensors")
+    fe.convert(tmp_path, tmp_path / EXL3_FILE, "trellis2")
+    assert_opens(tmp_path, model)
+    (tmp_path / "layer.safetensors").unlink()
+    assert fe.Table.load(tmp_path / EXL3_FILE).format == "trellis2"
+
+
 def test_another_family(tmp_path):
     model = write_deepseek(tmp_path / "source")[1]
     with pytest.raises(ValueError, match="this name is for exllamav3's file"):

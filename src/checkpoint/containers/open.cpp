@@ -108,11 +108,13 @@ class Opener {
     for (const std::string& name : folder_.ending(".safetensors")) {
       if (!has_mark(name, kOverlayKey)) (is_converted(name) ? converted : weights).push_back(name);
     }
-    if (weights.size() > 1) std::erase(weights, kExl3File);  // it is read with its own metadata
+    // EXL3's table is read with its own metadata, and `convert` may have written it too.
+    const bool has_exl3_table = std::erase(weights, kExl3File) > 0;
     if (!weights.empty()) return open_unindexed(weights);
     if (const Names names = gguf_models(); !names.empty()) return open_gguf(only_one(names));
     if (open_any_onnx()) return;
     if (!converted.empty()) return open_safetensors({only_one(converted)});
+    if (has_exl3_table) return open_unindexed({kExl3File});
     open_without_weights();
   }
 
