@@ -273,7 +273,8 @@ std::optional<std::string> only_matrix(const Container& container) {
 StoredMatrix read_named_matrix(const Container& container, const std::string& name) {
   const std::string prefix = prefix_of(name);
   Shards shards = find_shards(container, prefix);
-  if (!std::ranges::any_of(shards.names, [&](const PartNames& names) {
+  const bool is_bare_tensor = prefix == name + '.' && container.has(name);
+  if (is_bare_tensor || !std::ranges::any_of(shards.names, [&](const PartNames& names) {
         return container.has(codes_name(container, names.own)) ||
                find_named_parts(container, names.own);
       })) {

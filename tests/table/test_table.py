@@ -171,6 +171,26 @@ def test_one_table_from_another_file_serves_two_layers(device, checkpoint, tmp_p
         assert_accurate(layer(ids, hidden), oracle, ids, hidden)
 
 
+def test_the_larger_table_of_another_layer(checkpoint, model, tmp_path):
+    other = qwen_model(head_size=151)
+    fe.convert(write_qwen(tmp_path / "other", other), theirs := tmp_path / "theirs")
+    fe.convert(checkpoint, ours := tmp_path / "ours")
+    for path in (checkpoint, ours):
+        with pytest.raises(ValueError, match=r"^table: .* heads have other sizes"):
+            fe.Layer.load(path, table=fe.Table.load(theirs))
+    for table, rows in ((fe.Table.load(theirs, "table"), other), (fe.Table.load(ours), model)):
+        layer = fe.Layer.load(checkpoint, table=table)
+        np.testing.assert_array_equal(layer.lookup([3, 90]), rows.table[[3, 90]])
+
+
+def test_a_name_is_not_taken_for_a_longer_one(tmp_path):
+    rows = np.ones((4, 8), np.float32)
+    write_safetensors(path := tmp_path / "rows", {"a": rows, "a.weight": 2 * rows})
+    with pytest.raises(fe.CheckpointError, match=r"the tensor a\.weight is not one"):
+        fe.Table.load(path, "a")
+    np.testing.assert_array_equal(fe.Table.load(path, "a.weight").lookup([1]), 2 * rows[:1])
+
+
 def test_a_table_that_does_not_fit_the_layer(file, checkpoint, load):
     with pytest.raises((ValueError, fe.CheckpointError), match=r"37.*16|16.*37"):
         fe.Layer.load(checkpoint, table=fe.Table.load(file, "b.weight"))
