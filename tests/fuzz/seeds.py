@@ -79,7 +79,7 @@ def family_seeds(folder, small_deepseek):
     write_checkpoint(apart, config, dense)
     yield *files("apart"), apart / "tokenizer.json", apart / "tables"
 
-    write_hy4(folder / "hy4")
+    write_hy4(folder / "hy4", row_width=2)
     yield files("hy4")
     for late in (False, True):
         write_longcat(folder / "longcat", late, oe_ignore_tokens="3,5:8")

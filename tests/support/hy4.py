@@ -8,7 +8,7 @@ from .formats import write_checkpoint
 LAYER_IDS = (2, 12)
 
 
-def write_hy4(folder, **changes):
+def write_hy4(folder, row_width=96, **changes):
     """Layer id 2 has a table in BF16, and 12 one in FP8. Returns the text config, the token map,
     and each table's values by its layer, counted from 0."""
     rng = np.random.default_rng(0)
@@ -20,7 +20,7 @@ def write_hy4(folder, **changes):
         "engram_layer_ids": list(LAYER_IDS),
         "engram_max_ngram_size": 3,
         "engram_n_head_per_ngram": 2,
-        "engram_n_embed_per_ngram": 192,
+        "engram_n_embed_per_ngram": 2 * row_width,
         "engram_pad_id": 41,
         "engram_seed": 5,
         "engram_layer_head_vocab_sizes": sizes,
@@ -30,7 +30,7 @@ def write_hy4(folder, **changes):
         stem, rows = f"model.layers.{number - 1}.engram_layer.", np.sum(sizes[str(number)])
         tensors[stem + "lookup_table"] = token_map
         stem += "multi_head_embedding.embedding.weight"
-        tensors[stem] = rng.standard_normal((rows, 96)).astype(
+        tensors[stem] = rng.standard_normal((rows, row_width)).astype(
             "bfloat16" if number == 2 else "float8_e4m3fn"
         )
         tables[number - 1] = tensors[stem].astype(np.float32)

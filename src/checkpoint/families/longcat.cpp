@@ -90,7 +90,11 @@ std::vector<Range> ranges_of(const Json& stated, int64_t vocab_size) {
     at = std::from_chars(at, end, value).ptr;
     return int64_t{value};
   };
-  const auto skip = [&](char mark) { return at != end && *at == mark && ++at != nullptr; };
+  const auto skip = [&](char mark) {
+    const bool found = at != end && *at == mark;
+    if (found) ++at;
+    return found;
+  };
   while (at != end) {
     const int64_t first = number();
     const int64_t last = skip(':') ? number() : first + 1;

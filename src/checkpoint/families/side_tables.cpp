@@ -63,8 +63,7 @@ SideTable from_omlx(const Container& model, const Json& entry) {
                                         {"scale", "scale_key", "scale_file"},
                                         {"biases", "bias_key", "scale_file"}}) {
     if (!entry[key]) continue;
-    const StoredTensor tensor =
-        open_side_file(model, file_named_by(entry[file])).get(entry[key].text());
+    StoredTensor tensor = open_side_file(model, file_named_by(entry[file])).get(entry[key].text());
     side.container.add(leaf, Container::source([tensor](const auto&) { return tensor; }));
   }
   return side;

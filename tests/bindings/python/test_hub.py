@@ -14,7 +14,9 @@ import pytest
 from support import qwen_config, qwen_model, qwen_tensors, write_qwen, write_safetensors
 from support.containers import onnx_export, write_gguf, write_onnx
 from support.deepseek import write_deepseek
+from support.deepseek_gguf import write_deepseek_gguf
 from support.formats import TABLE, dense_tensors, write_checkpoint
+from support.longcat import write_longcat
 from support.opening import assert_opens, assert_refused
 from support.side_tables import write_exl3_deepseek, write_mlx_serve, write_mtplx, write_omlx
 from support.variants import other_weights, write_variant
@@ -171,6 +173,23 @@ def test_a_side_file_alone(hub):
     model = write_mlx_serve(hub.remote)
     assert fe.Table.load("owner/model/ngram_table.bin").rows == len(model.table)
     assert sorted(hub.fetched) == [CONFIG, "ngram_table.bin"]
+
+
+def test_deepseeks_split_gguf(hub):
+    options = {"small_first_shard": True, "split_max_tensors": 1}
+    models = write_deepseek_gguf(hub.remote / "m.gguf", "llama.cpp", "MXFP8", **options)
+    fe.Hasher.load("owner/model", 14)
+    assert hub.fetched == ["m-00001-of-00007.gguf"]
+    assert_opens("owner/model", models[14], layer=14)
+    assert "m-00007-of-00007.gguf" not in hub.fetched
+
+
+def test_longcats_tables_are_not_fetched_for_a_layer(hub):
+    model = write_longcat(hub.remote)
+    assert_refused("owner/model", "open them as a Hasher and a Table")
+    assert hub.fetched == [CONFIG, INDEX]
+    assert fe.Table.load("owner/model").rows == sum(model.sizes)
+    assert hub.fetched == [CONFIG, INDEX, *numbered(2, 2)]
 
 
 def test_a_matrix_needs_no_config_and_no_engram_layer(hub):
