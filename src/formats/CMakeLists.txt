@@ -6,22 +6,9 @@ target_compile_options(engram_formats PRIVATE -fno-trapping-math)
 # Beside the link to this folder, and so on the include path of the parts that use it.
 set(generated ${PROJECT_BINARY_DIR}/parts/formats)
 
-# The list of formats is what the files in encodings/ define. The first is RowFormat's default.
-file(GLOB files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS encodings/*-inl.hpp)
+file(GLOB files CONFIGURE_DEPENDS encodings/*-inl.hpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
-set(includes "")
-set(names "X(kF32)")
-foreach(file IN LISTS files)
-  string(APPEND includes "#include \"formats/${file}\"\n")
-  file(READ ${file} text)
-  string(REGEX MATCHALL "\nstruct Rows<Encoding::k[A-Za-z0-9_]+" found "${text}")
-  list(TRANSFORM found REPLACE ".*::(.*)" "X(\\1)")
-  list(APPEND names ${found})
-endforeach()
-list(REMOVE_DUPLICATES names)
-list(JOIN names " " names)
-file(CONFIGURE OUTPUT ${generated}/encoding_files.inc CONTENT "@includes@" @ONLY)
-file(CONFIGURE OUTPUT ${generated}/encoding_names.inc CONTENT "#define ENGRAM_ENCODINGS(X) @names@\n" @ONLY)
+include(list_encodings.cmake)
 
 # GGUF's IQ1, IQ2 and IQ3 types index ggml's codebooks, which the `gguf` package has. Without it the
 # generated file is empty, and the library says so when it meets such a type.

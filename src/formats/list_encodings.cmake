@@ -1,0 +1,17 @@
+# Writes the list of formats into the folder `generated`. It also runs alone, with cmake -P.
+# The list is what the files in encodings/ define. The first is RowFormat's default.
+cmake_policy(VERSION 3.22)
+file(GLOB files RELATIVE ${CMAKE_CURRENT_LIST_DIR} ${CMAKE_CURRENT_LIST_DIR}/encodings/*-inl.hpp)
+set(includes "")
+set(names "X(kF32)")
+foreach(file IN LISTS files)
+  string(APPEND includes "#include \"formats/${file}\"\n")
+  file(READ ${CMAKE_CURRENT_LIST_DIR}/${file} text)
+  string(REGEX MATCHALL "\nstruct Rows<Encoding::k[A-Za-z0-9_]+" found "${text}")
+  list(TRANSFORM found REPLACE ".*::(.*)" "X(\\1)")
+  list(APPEND names ${found})
+endforeach()
+list(REMOVE_DUPLICATES names)
+list(JOIN names " " names)
+file(CONFIGURE OUTPUT ${generated}/encoding_files.inc CONTENT "@includes@" @ONLY)
+file(CONFIGURE OUTPUT ${generated}/encoding_names.inc CONTENT "#define ENGRAM_ENCODINGS(X) @names@\n" @ONLY)
