@@ -110,6 +110,13 @@ def test_values_of_any_size(encode, rng, size):
     assert np.linalg.norm(np.float64(found - matrix)) <= 0.075 * np.linalg.norm(np.float64(matrix))
 
 
+def test_a_row_may_be_twice_the_largest_value_from_its_bias(encode):
+    matrix = np.full((40, 64), 32000.0)
+    matrix[7] *= -1
+    found, _ = encode(matrix, 8)
+    assert relative_error(found[7], matrix[7]) < 4 * 2**-8
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_what_is_not_finite_is_refused_before_the_search(encode, tmp_path, bad):
     matrix = np.ones((200_000, 16))

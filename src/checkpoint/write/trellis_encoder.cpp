@@ -50,8 +50,8 @@ const std::vector<float>& codebook() {
 void fit_trellis(StoredMatrix& table, const Survey& survey, std::span<const int64_t> offsets) {
   // Only values that float16 cannot serve get a tensor scale, which exllamav3 does not have.
   RowFormat& format = table.format;
-  if (survey.largest > 0 && (survey.largest < 0x1p-12F || survey.largest > 0x1p15F)) {
-    format.scale = std::max(std::ldexp(1.0F, std::ilogb(survey.largest) - 14), FLT_MIN);
+  if (survey.largest > 0 && (survey.largest < 0x1p-12F || survey.largest > 0x1p13F)) {
+    format.scale = std::max(std::ldexp(1.0F, std::ilogb(survey.largest) - 12), FLT_MIN);
   }
   const int64_t heads = std::ssize(offsets);
   const StoredTensor bias = allocate_tensor("", DType::kF16, {heads, format.width});

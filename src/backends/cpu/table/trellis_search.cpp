@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "backends/cpu/simd/targets.hpp"
+#include "base/buffer.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/table/trellis_search.cpp"
-#include <hwy/aligned_allocator.h>
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/simd/vectors-inl.hpp"
@@ -52,8 +52,8 @@ class RowSearch final : public trellis::Search {
       : bits_(bits),
         nodes_(trellis::kStates >> bits),
         ring_(bits, width),
-        values_(hwy::AllocateAligned<float>(trellis::kStates)) {
-    if (!values_) throw std::bad_alloc();
+        memory_(allocate_host(trellis::kStates * sizeof(float))),
+        values_(static_cast<float*>(memory_.get())) {
     for (uint32_t state = 0; state < trellis::kStates; ++state) {
       values_[place_of(state % nodes_, state / nodes_)] = trellis::value_of(state);
     }
@@ -62,22 +62,20 @@ class RowSearch final : public trellis::Search {
   int64_t batch_rows() const override { return ceil_div(8192, ring_.width()); }
 
   void run(const float* values, int64_t rows, uint8_t* codes, int worker) override {
-    Aligned& costs = costs_[worker];
-    if (!costs) costs = hwy::AllocateAligned<float>(size_t{nodes_} * (ring_.most_steps() + 1));
-    if (!costs) throw std::bad_alloc();
+    Buffer& memory = costs_[worker];
+    if (!memory) memory = allocate_host(sizeof(float) * nodes_ * (ring_.most_steps() + 1));
+    auto* costs = static_cast<float*>(memory.get());
     for (int64_t at = 0; at < rows * ring_.width(); at += ring_.width()) {
       trellis::Sweep sweep = ring_.trial();
-      const uint32_t seam = search(sweep, 0, 0, values + at, costs.get(), codes + at);
+      const uint32_t seam = search(sweep, 0, 0, values + at, costs, codes + at);
       for (uint32_t start = seam; !sweep.closes_ring;) {
         sweep = ring_.after(sweep);
-        start = search(sweep, start, seam, values + at, costs.get(), codes + at);
+        start = search(sweep, start, seam, values + at, costs, codes + at);
       }
     }
   }
 
  private:
-  using Aligned = hwy::AlignedFreeUniquePtr<float[]>;
-
   /// Of the state that leads to `node`, and has the bits `high` above it.
   uint32_t place_of(uint32_t node, uint32_t high) const {
     return (((node / kBlock) << bits_) + high) * kBlock + node % kBlock;
@@ -91,7 +89,7 @@ class RowSearch final : public trellis::Search {
     costs[start] = 0;
     const auto advance = (1 << bits_) >= kLanes ? step<true> : step<false>;
     for (int t = 0; t < sweep.steps; ++t, costs += nodes_) {
-      advance(bits_, values_.get(), target(t), costs, costs + nodes_);
+      advance(bits_, values_, target(t), costs, costs + nodes_);
     }
 
     uint32_t node = sweep.closes_ring ? seam : std::min_element(costs, costs + nodes_) - costs;
@@ -119,8 +117,9 @@ class RowSearch final : public trellis::Search {
   int bits_;
   uint32_t nodes_;
   trellis::Ring ring_;
-  Aligned values_;
-  std::array<Aligned, kMostWorkers> costs_;
+  Buffer memory_;
+  float* values_;
+  std::array<Buffer, kMostWorkers> costs_;
 };
 
 std::unique_ptr<trellis::Search> new_search(int bits, int width) {

@@ -61,6 +61,6 @@ struct LookupArgs : RowArgs {
 void dequantize_rows(const LookupArgs& args, const Stream& stream);
 
 /// `marks_bad_ids` is Lookup::marks_bad_stored_rows().
-void copy_rows(const LookupArgs& args, bool marks_bad_ids, const Stream& stream);
+void copy_rows(const LookupArgs& lookup, bool marks_bad_ids, const Stream& stream);
 
 }  // namespace engram::cuda

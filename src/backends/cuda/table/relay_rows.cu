@@ -177,7 +177,7 @@ __device__ void read_chunks(const Args& args, uint64_t number, int reader) {
 
 __global__ void __launch_bounds__(kThreads) relay_kernel(const __grid_constant__ Args args) {
   pdl_wait();
-  const uint64_t number = __ldcg(&args.ticket->number);
+  const uint64_t number = __ldcg(reinterpret_cast<const unsigned long long*>(&args.ticket->number));
   if (blockIdx.x >= args.posters) {
     read_chunks(args, number, blockIdx.x - args.posters);
   } else if (number != 0) {

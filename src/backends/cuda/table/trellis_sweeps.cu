@@ -69,8 +69,8 @@ struct Block {
   uint32_t starts[kRows];
 
   /// Gives the least of the costs that this thread wrote.
-  static __device__ __forceinline__ Costs step(const Costs* before, Costs* after, Costs target,
-                                               Costs level) {
+  static __device__ __forceinline__ Costs step(const Costs* before, Costs* after,
+                                               const Costs& target, const Costs& level) {
     Costs least = Costs::all(INFINITY);
 #pragma unroll 1
     for (uint32_t item = threadIdx.x; item < kNodes / kTaken; item += kThreads) {
