@@ -79,6 +79,11 @@ def load_model(
     """`load(state_dict, paths)` is transformers' own loading of weights."""
     if not paths or not all(str(path).endswith(".safetensors") for path in paths):
         raise CheckpointError(f"{paths and paths[0]}: the weights must be in safetensors files")
+    for config in (model.config, model.config.get_text_config()):
+        if (stated := getattr(config, "qwen4_norm_convention", "delta")) != "delta":
+            raise CheckpointError(
+                f"{paths[0]}: qwen4_norm_convention is {stated!r}, but transformers adds the 1"
+            )
     files = [File(Path(path).absolute()) for path in paths]
     layers = {decoder.ple.layer_idx: decoder for decoder in stock_decoders(model)}
     overlays = _overlays_by_layer(request.overlays, list(layers))
@@ -118,10 +123,15 @@ def load_adapter(
         for prefix, rest in names_in_layer(given or (), layer):
             if given and rest.removeprefix(TABLE) in TRAINED:
                 rows[rest.removeprefix(TABLE)] = given[prefix + rest]
+        copy = next((module for module in decoder.modules() if module in own), None)
         if rows:
-            copies = (module for module in decoder.modules() if module in own)
-            next(copies, table_of(decoder.ple, newest=True)).load_state_dict(rows, strict=False)
+            (copy or table_of(decoder.ple, newest=True)).load_state_dict(rows, strict=False)
             with_rows.append(layer)
+        elif copy is not None:
+            raise CheckpointError(
+                f"layer {layer}: this adapter has no trained rows, but the one in its place has, "
+                "and those would stay; load it under a name of its own"
+            )
     result = load()
     skipped = result[0].unexpected_keys
     for decoder in decoders(model):

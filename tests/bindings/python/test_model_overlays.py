@@ -216,6 +216,10 @@ def test_adapters_add_rows_to_a_checkpoints_own(theirs, device, tmp_path):
     by_transformers.load_adapter(str(tmp_path / "b"), "a", hotswap=True)
     assert_same(logits(by_transformers), expected["b"])
     by_transformers.load_adapter(str(tmp_path / "a"), "a", hotswap=True)
+    config = peft.LoraConfig(target_modules=["key_proj"])
+    peft.get_peft_model(from_pretrained(tmp_path / "base"), config).save_pretrained(tmp_path / "c")
+    with pytest.raises(fe.CheckpointError, match="has no trained rows, but the one in its place"):
+        by_transformers.load_adapter(str(tmp_path / "c"), "a", hotswap=True)
     for name in "ab":
         by_transformers.set_adapter(name)
         assert_same(logits(by_transformers), expected[name])

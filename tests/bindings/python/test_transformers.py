@@ -486,6 +486,13 @@ def test_a_table_that_pytorch_could_never_hold(batch, device, fused, tmp_path):
     assert ours(**batch).logits.isfinite().all()
 
 
+def test_norms_that_are_said_to_hold_their_one(tmp_path):
+    models.text_model().save_pretrained(tmp_path)
+    change_config(tmp_path, qwen4_norm_convention="folded")
+    with pytest.raises(fe.CheckpointError, match="qwen4_norm_convention is 'folded'"):
+        from_pretrained(tmp_path)
+
+
 def test_no_model_or_one_without_the_layer(device, tmp_path):
     with pytest.raises(FileNotFoundError, match="nowhere"):
         from_pretrained(str(tmp_path / "nowhere"))
