@@ -24,7 +24,7 @@ Text from_utf8(const std::string& bytes) {
   const auto size = static_cast<int32_t>(bytes.size());
   for (int32_t i = 0; i < size;) {
     UChar32 c = 0;
-    U8_NEXT_OR_FFFD(bytes.data(), i, size, c);
+    U8_NEXT_OR_FFFD(bytes.data(), i, size, c);  // NOLINT(bugprone-inc-dec-in-conditions)
     text += static_cast<char32_t>(c);
   }
   return text;

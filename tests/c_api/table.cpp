@@ -42,7 +42,8 @@ TEST(Table, AnOverlayChangesItsRowsWhileOtherThreadsLookThemUp) {
   constexpr int kChanges = 200;
   std::jthread reader([&] {
     std::vector<float> rows(2 * width);
-    for (float last = 0; last < kChanges; last = rows[0]) {
+    while (rows[0] < kChanges) {
+      const float last = rows[0];
       table.lookup(ids, engram::Tensor(rows, {2, width}));
       ASSERT_GE(rows[0], last);
       ASSERT_EQ(rows, std::vector(rows.size(), rows[0]));

@@ -121,11 +121,11 @@ void add_planes(const StoredTensor& rows, const Json& planes, const std::string&
       bad_checkpoint("{} has {} bytes of {:.40}, which are not whole elements of a known type",
                      plane.where(), bytes, type);
     }
-    const StoredTensor tensor{.name = stem + '.' + plane["name"].text(),
-                              .type = type,
-                              .dtype = dtype,
-                              .shape = {rows.shape[0], 8 * bytes / bits_of(dtype)},
-                              .extent = {rows.extent.data + within_row, rows.extent.file}};
+    StoredTensor tensor{.name = stem + '.' + plane["name"].text(),
+                        .type = type,
+                        .dtype = dtype,
+                        .shape = {rows.shape[0], 8 * bytes / bits_of(dtype)},
+                        .extent = {rows.extent.data + within_row, rows.extent.file}};
     container.add(tensor.name, Container::source([tensor](const auto&) { return tensor; }));
     within_row += bytes;
   }

@@ -111,7 +111,8 @@ void TrellisBatch::encode(const RowFormat& format, int64_t index, const float* v
     along += book[state] * rest_[i];
     squares += book[state] * book[state];
     pending |= uint32_t{codes[i]} << pending_bits;
-    if ((pending_bits += bits) < 8) continue;
+    pending_bits += bits;
+    if (pending_bits < 8) continue;
     *out++ = static_cast<uint8_t>(pending);
     pending >>= 8;
     pending_bits -= 8;
