@@ -190,6 +190,7 @@ class Bench:
         return {"times": times, "floor_us": floors.get(True), "notes": notes}
 
     def cold(self, prompts: Prompts) -> dict[str, Any]:
+        self.evict(self.path)  # or the first lookup would map pages, which then cannot be dropped
         table = self.open(cache_bytes=0)
         calls = {OURS: lookup(table, prompts.ids), **self.peer_calls(table, prompts.ids)}
         return self.time_cold(self.path, calls, prompts)
@@ -199,6 +200,8 @@ class Bench:
         path = self.folder.with_suffix(".safetensors")
         if not path.exists():
             fe.convert(self.folder, path, progress=False)
+        self.evict(path)
+        self.evict(self.path)
         table = self.open(path, cache_bytes=0)
         if not np.array_equal(table.lookup(prompts.ids), self.open().lookup(prompts.ids)):
             raise AssertionError("the converted file gives other rows")
