@@ -19,7 +19,7 @@ from ._table import Table
 ON_DISK = {"placement": "disk", "shared_table": None}
 
 _SAMPLED_ROWS = 512
-_WEIGHTS = (".safetensors", ".gguf", ".onnx", ".data", ".onnx_data")
+_WEIGHTS = (".safetensors", ".gguf", ".onnx", ".data", ".onnx_data", "ngram_table.bin")
 
 
 def sampled_rows(path: StrPath, layer: int | None, tensor: str | None = None) -> str:
@@ -45,8 +45,9 @@ def _weight_files(path: Path) -> list[Path]:
     """All that a checkpoint's path may stand for."""
     if path.suffix in (".safetensors", ".gguf") and "-of-" not in path.name:
         return [path]
-    beside = (path if path.is_dir() else path.parent).glob("*")
-    return [file for file in beside if file.suffix in _WEIGHTS and file.is_file()]
+    folder = path if path.is_dir() else path.parent
+    beside = [*folder.glob("*"), *folder.glob("engram/*")]  # oMLX's tables are in that
+    return [file for file in beside if file.name.endswith(_WEIGHTS) and file.is_file()]
 
 
 class Origin:

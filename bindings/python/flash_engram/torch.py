@@ -1,4 +1,5 @@
-"""Modules for PyTorch, which `torch.compile`, `torch.export` and CUDA graphs can hold."""
+"""Modules for PyTorch. `torch.compile`, `torch.export` and CUDA graphs can hold each whole, but for
+`LongCatEmbedding`, whose hash breaks a compiled graph."""
 
 from . import _torch_operators  # noqa: F401  (defines them)
 from ._torch_embedding import Embedding

@@ -1,14 +1,17 @@
 """flash_engram.torch.Embedding, against nn.Embedding."""
 
 import copy
+import os
 
 import numpy as np
 import pytest
 from support import to_numpy, to_torch
 from support import transformers_models as models
+from support.side_tables import write_mlx_serve
 from support.tables import write_table_in
 
 import flash_engram as fe
+from flash_engram._origin import Origin
 
 pytestmark = [pytest.mark.devices("cpu", "cuda"), pytest.mark.foreign]
 
@@ -175,3 +178,11 @@ def test_gemmas_per_layer_embeddings_stay_on_disk(torch, embedding, device, tmp_
     model.set_per_layer_input_embeddings(ours)
     assert model(ids).logits.equal(expected)
     assert ours.table.stats()["rows"] == 17
+
+
+def test_an_edit_of_a_side_file_is_noticed(tmp_path):
+    write_mlx_serve(tmp_path)
+    origin = Origin(tmp_path, None)
+    os.utime(tmp_path / "ngram_table.bin", (0, 0))
+    with pytest.raises(fe.CheckpointError, match=r"ngram_table\.bin has another size or"):
+        origin.load("cpu")
