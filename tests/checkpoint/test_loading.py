@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,6 +94,16 @@ def test_only_a_terminal_gets_a_line(checkpoint, monkeypatch, terminal):
     monkeypatch.setattr("sys.stderr", stream := Stream())
     fe.Layer.load(checkpoint, device="reference", table="host")
     assert stream.getvalue().endswith("100% of 0.0 GB\n") if terminal else not stream.getvalue()
+
+
+def test_the_line_tells_the_time_left(monkeypatch, capsys):
+    monkeypatch.setattr(_progress, "time", SimpleNamespace(monotonic=iter([0, 60, 240]).__next__))
+    with _progress.reporter(True, "Converting") as report:
+        report(10**9, 4 * 10**9)
+        report(4 * 10**9, 4 * 10**9)
+    _, first, last = capsys.readouterr().err.removesuffix("\n").split("\r")
+    assert first == "Converting:  25% of 4.0 GB, 0:03:00 left"
+    assert last == "Converting: 100% of 4.0 GB".ljust(len(first))
 
 
 def test_ctrl_c_and_errors_in_progress_stop_a_load(checkpoint):

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import multiprocessing
 import os
 import re
 import resource
@@ -68,13 +69,11 @@ def test_on_real_text_the_cache_hits_more_than_an_lru_of_its_whole_size(tmp_path
     assert stats["hits"] > stats["rows"] - misses
 
 
-@pytest.mark.foreign
-def test_memory_stays_within_the_cache_and_the_scratch_over_a_long_run(tmp_path, rng):
-    SparseTable(tmp_path, head_size=30_000)
-    size = 8 << 20
-    ids, out = np.empty(16_384, np.int64), np.ones((16_384, 160), np.uint8)
+def growth_over_a_run(folder, size):
+    rng = np.random.default_rng(0)
+    ids, out = np.ones(16_384, np.int64), np.ones((16_384, 160), np.uint8)
     start = own_bytes()
-    table = fe.Table.load(tmp_path, placement="disk", cache_bytes=size, threads=2)
+    table = fe.Table.load(folder, placement="disk", cache_bytes=size, threads=2)
 
     def grown_after(calls):
         for _ in range(calls):
@@ -83,7 +82,17 @@ def test_memory_stays_within_the_cache_and_the_scratch_over_a_long_run(tmp_path,
             table.lookup_stored(ids, out=out)
         return own_bytes() - start
 
-    short, long = grown_after(6), grown_after(60)
-    assert table.stats()["cached_bytes"] <= size
+    return grown_after(6), grown_after(60), table.stats()["cached_bytes"]
+
+
+@pytest.mark.foreign
+def test_memory_stays_within_the_cache_and_the_scratch_over_a_long_run(tmp_path):
+    """In a new process: this one's heap has free pages from other tests, which hide growth."""
+    own_bytes()  # it may skip, which only this process can
+    SparseTable(tmp_path, head_size=30_000)
+    size = 8 << 20
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        short, long, cached = pool.apply(growth_over_a_run, (tmp_path, size))
+    assert cached <= size
     assert short < size + (16 << 20)
     assert long < short + (4 << 20)

@@ -19,6 +19,7 @@ class _Line:
     def __init__(self, label: str) -> None:
         self._label = label
         self._start = self._last = time.monotonic()
+        self._width = 0  # of the last line, all of which the next must cover
         self.shown = False
 
     def __call__(self, done: int, total: int) -> None:
@@ -29,7 +30,9 @@ class _Line:
         share = f"{done / max(total, 1):4.0%} of {total / 1e9:.1f} GB"
         left = timedelta(seconds=round((now - self._start) * (total - done) / max(done, 1)))
         estimate = f", {left} left" if 0 < done < total and now - self._start > 1 else ""
-        print(f"\r{self._label}: {share}{estimate:24}", end="", file=sys.stderr, flush=True)
+        line = f"\r{self._label}: {share}{estimate}".ljust(self._width)
+        self._width = len(line)
+        print(line, end="", file=sys.stderr, flush=True)
 
 
 @contextmanager

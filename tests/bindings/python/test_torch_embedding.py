@@ -180,9 +180,9 @@ def test_gemmas_per_layer_embeddings_stay_on_disk(torch, embedding, device, tmp_
     assert ours.table.stats()["rows"] == 17
 
 
-def test_an_edit_of_a_side_file_is_noticed(tmp_path):
+def test_an_edit_of_a_side_file_is_noticed(device, tmp_path):
     write_mlx_serve(tmp_path)
     origin = Origin(tmp_path, None)
     os.utime(tmp_path / "ngram_table.bin", (0, 0))
     with pytest.raises(fe.CheckpointError, match=r"ngram_table\.bin has another size or"):
-        origin.load("cpu")
+        origin.load(device)
