@@ -66,9 +66,9 @@ engram_status engram_checkpoint_convert(const engram_source* source, const char*
     const auto new_search = [backend = engram::to_backend(in.device)](int bits, int width) {
       return engram::new_trellis_search(*backend, bits, width);
     };
-    engram::ConvertOptions how{{fastest_decoder, new_search, {}, {in.progress, in.progress_user}},
-                               in.overwrite != 0,
-                               engram::to_overlays(in.overlays)};
+    const engram::RequantizeOptions rows{
+        fastest_decoder, new_search, {}, {in.progress, in.progress_user}};
+    engram::ConvertOptions how{rows, in.overwrite != 0, engram::to_overlays(in.overlays)};
     if (in.table_type != nullptr) how.rows.table_type = in.table_type;
     if (report != nullptr) engram::write_struct("report", report, {});  // fails before the work
     const engram::ConvertReport done =

@@ -253,7 +253,7 @@ Header read_header(const std::shared_ptr<const File>& file) {
                    version);
   }
   const int64_t tensors = in.count("tensors", limits::kTensors);
-  Header header{{file}, read_keys(in, in.count("keys", limits::kKeys))};
+  Header header{DataSection{file}, read_keys(in, in.count("keys", limits::kKeys))};
   while (std::ssize(header.tensors) < tensors) header.tensors.push_back(read_tensor_info(in));
   find_next_offsets(header.tensors);
   header.data.alignment = header.keys["general.alignment"].integer_or(32, 1, 1 << 30);
