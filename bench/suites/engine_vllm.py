@@ -1,12 +1,14 @@
 """Steps of the real vLLM on a GPU, with our table beside its own on the GPU, the host and the disk.
 
-The five engines start together and take turns, which needs about 60 GB on the GPU. ENGINE_PYTHON
+The five engines start together and take turns, which needs about 50 GB on the GPU. ENGINE_PYTHON
 names the Python that has vLLM, if this one does not.
 """
 
 import contextlib
 import gc
 import importlib
+import math
+import mmap
 import os
 import shutil
 import subprocess
@@ -19,6 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import flash_engram as fe
 from bench import OURS, Result, Settings, Skip, Timing, describe
 from bench.suites._disk_peers import fio_us_per_read
 from bench.timing import MIN_SAMPLES
@@ -28,6 +31,9 @@ from flash_engram._table_tensors import has_table
 GROUP = "vLLM, table {}"
 ON_GPU = "vLLM's on the GPU"
 CHUNK, SEQUENCES = 8192, 16
+# vLLM's time on the host grows with the layers. So they are few, and the last repeats its experts
+# until the GPU bounds a step. The one layer that hides the fetch of the rows stays small.
+LAYERS, REPEATS = 4, 64
 ENGINES: dict[str, dict[str, Any]] = {
     "gpu": {"engram_config": {"cpu_offload": False}},
     "host": {"engram_config": {"cpu_offload": True}},
@@ -61,13 +67,16 @@ def cases_of(place: str) -> dict[str, Case]:
 
 
 class Bench:
-    def __init__(self, folder: Path, engines: dict[str, Any], vocab_size: int) -> None:
-        self.engines, self.vocab_size = engines, vocab_size
+    def __init__(self, folder: Path, engines: dict[str, Any], threads: int) -> None:
+        self.engines, self.threads = engines, threads
+        self.hasher = fe.Hasher.load(folder)
+        self.table_bytes = fe.Table.load(folder, placement="disk").nbytes
         self.files = [file for file in folder.glob("*.safetensors") if has_table(File(file))]
         self.random = np.random.default_rng()
 
     def prompts(self, case: Case) -> Any:
-        return self.random.integers(self.vocab_size, size=(case.sequences, case.prompt)).tolist()
+        shape = case.sequences, case.prompt
+        return self.random.integers(self.hasher.vocab_size, size=shape).tolist()
 
     def on_all(self, method: str, case: Case) -> list[Any]:
         arguments = {"prompts": self.prompts(case), "tokens": case.tokens}
@@ -94,23 +103,42 @@ class Bench:
                 os.fsync(file.fileno())
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
+    def pages_of(self, case: Case) -> float:
+        """The expected number of distinct pages on which a random prompt's rows begin."""
+        rows = self.hasher(np.array(self.prompts(case))).size
+        pages = self.table_bytes / mmap.PAGESIZE
+        return -pages * math.expm1(-rows / pages)
+
+    def fio(self, direct: bool) -> float:
+        self.evict()
+        largest = max(self.files, key=lambda path: path.stat().st_size)
+        return fio_us_per_read(largest, self.threads, 32_768, direct)
+
     def measure(self, place: str, case: Case, seconds: float) -> dict[str, Any]:
         samples: dict[str, list[Any]] = {name: [] for name in GROUPS[place]}
+        per_read: dict[bool, list[float]] = {True: [], False: []}  # by whether fio reads directly
         end, cold = time.perf_counter() + seconds, "cold" in place
         while len(samples[OURS]) < (3 if cold else MIN_SAMPLES) or time.perf_counter() < end:
             for name, engine in GROUPS[place].items():
-                if cold:
+                if cold and name != ON_GPU:
                     self.evict()
                 arguments = {"prompts": self.prompts(case), "tokens": case.tokens}
                 samples[name].append(self.engines[engine].call("time", **arguments))
-        times = {name: Timing.of([1e6 * s for s, _ in taken]) for name, taken in samples.items()}
+            for direct in per_read if cold and case.tokens == 1 and shutil.which("fio") else ():
+                with contextlib.suppress(subprocess.CalledProcessError):  # fio has said why
+                    per_read[direct].append(self.fio(direct))
+        times = {name: Timing.of([1e6 * s[0] for s in taken]) for name, taken in samples.items()}
         notes = {
             "µs over the GPU's": times[OURS].median - times[ON_GPU].median,
             "over the GPU's": f"{times[OURS].median / times[ON_GPU].median - 1:+.1%}",
             # Near zero, the host bounds a step, and the figures say little about the table.
-            "host waits": f"{np.median([waited for _, waited in samples[ON_GPU]]):.0%}",
+            "host waits": f"{np.median([s[1] for s in samples[ON_GPU]]):.0%}",
+            "pages read": np.median([s[2] for s in samples[OURS]]),
         }
-        return {"times": times, "notes": notes}
+        floors = {d: self.pages_of(case) * np.median(us) for d, us in per_read.items() if us}
+        if False in floors:
+            notes["fio, buffered, µs"] = floors[False]
+        return {"times": times, "floor_us": floors.get(True), "notes": notes}
 
 
 def engine_python() -> str:
@@ -139,9 +167,9 @@ def run(settings: Settings) -> Iterator[Result]:
     python = engine_python()
     models = importlib.import_module("tests.support.engine_models")
     processes = importlib.import_module("tests.support.engine_process")
-    # vLLM's time on the host grows with the layers, so they are few and heavy.
-    layers, head_rows = (4, 20_000) if settings.quick else (16, 800_000)
+    repeats, head_rows = (1, 20_000) if settings.quick else (REPEATS, 800_000)
     options = processes.GPU_OPTIONS | {
+        "repeats": repeats,
         "max_model_len": 2 * CHUNK + 8,
         "max_num_seqs": SEQUENCES,
         "max_num_batched_tokens": CHUNK,
@@ -153,7 +181,7 @@ def run(settings: Settings) -> Iterator[Result]:
     }
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=settings.scratch)))
-        models.write_wide(folder, "cuda", layers, ngram_vocab_size_base=head_rows)
+        models.write_wide(folder, "cuda", LAYERS, ngram_vocab_size_base=head_rows)
         gc.collect()
         torch.cuda.empty_cache()
         engines = {}
@@ -161,13 +189,9 @@ def run(settings: Settings) -> Iterator[Result]:
             log = settings.scratch / f"vllm {name}.log".replace(" ", "-")
             engine = processes.EngineProcess(folder, log, python, **options | own)
             engines[name] = stack.enter_context(engine)
-        bench = Bench(folder, engines, models.WIDE["vocab_size"])
+        bench = Bench(folder, engines, settings.threads)
         bench.warm_up()
         bench.cache()
         for place, name, case in wanted:
-            floor = None
-            if "cold" in place and case.tokens == 1 and shutil.which("fio"):
-                per_read = fio_us_per_read(bench.files[0], settings.threads)
-                floor = per_read * case.prompt * 2 * models.WIDE["heads_per_ngram"]
             measured = bench.measure(place, case, settings.seconds)
-            yield Result(GROUP.format(place), name, describe("cuda", 0), floor_us=floor, **measured)
+            yield Result(GROUP.format(place), name, describe("cuda", 0), **measured)

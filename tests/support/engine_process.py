@@ -7,6 +7,7 @@ import ctypes
 import json
 import mmap
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -41,7 +42,8 @@ GPU_OPTIONS = {
 
 
 class EngineProcess:
-    """Starts at once; the first call waits for it. `options` are those of `vllm.LLM`."""
+    """Starts at once; the first call waits for it. `options` are those of `vllm.LLM`, and
+    `repeats`: see `_repeat_last_experts`."""
 
     def __init__(self, folder, log, python=sys.executable, **options):
         self._log = log
@@ -93,15 +95,50 @@ def _timed(owner, name):
     return seconds
 
 
+def _repeat_last_experts(repeats):
+    """The last layer runs its experts that often, and so stands for many layers.
+
+    Real layers would cost the host too: each is a group of vLLM's cache, for which every step
+    builds metadata in Python. These are only more nodes of a CUDA graph.
+    """
+    from vllm.models.qwen4_exp.nvidia.model import Qwen4ExpDecoderLayer
+
+    make = Qwen4ExpDecoderLayer.__init__
+
+    def make_and_repeat(layer, *arguments, **options):
+        make(layer, *arguments, **options)
+        once = layer.mlp.forward
+
+        def repeated(hidden):
+            for _ in range(repeats - 1):
+                once(hidden)
+            return once(hidden)
+
+        if layer.layer_idx == layer.config.num_hidden_layers - 1:
+            layer.mlp.forward = repeated
+
+    Qwen4ExpDecoderLayer.__init__ = make_and_repeat
+
+
+def _pages_read():
+    """From a disk, by this process."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock * 512 // mmap.PAGESIZE
+
+
 class _Engine:
     def __init__(self, options):
         import torch
         import vllm
         from vllm.models.qwen4_exp import Qwen4ExpForCausalLM
+        from vllm.v1.sample.ops import topk_topp_triton
         from vllm.v1.worker.gpu.async_utils import AsyncOutput
 
         # Or vLLM would start another process, only to look at the class.
         vllm.ModelRegistry.register_model("Qwen4ExpForCausalLM", Qwen4ExpForCausalLM)
+        # Only vLLM's warm-up asks for top-k, whose kernel is slow to compile.
+        topk_topp_triton.is_supported = lambda vocab_size: False
+        if repeats := options.pop("repeats", None):
+            _repeat_last_experts(repeats)
         self._replays = _timed(torch.cuda.CUDAGraph, "replay")
         self._waits = _timed(AsyncOutput, "get_output")
         self._engine = vllm.LLM(**options).llm_engine
@@ -145,7 +182,9 @@ class _Engine:
 
     def time(self, prompts, tokens):
         """Of a prompt's first token, or else of a step of decoding: the seconds, and the share of
-        them in which the host waited for the GPU. The tokens are random, and so are their rows."""
+        them in which the host waited for the GPU. Then the pages that the whole call read from a
+        disk. The tokens are random, and so are their rows."""
+        pages = _pages_read()
         self._add(prompts, tokens, temperature=2.0)
         self._waits.clear()
         marks = [(time.perf_counter(), 0.0)]
@@ -155,7 +194,8 @@ class _Engine:
         if tokens > 1:
             marks = marks[4:-2]  # the steps in which the engine's pipeline is full
         seconds, waited = (last - first for first, last in zip(marks[0], marks[-1], strict=True))
-        return seconds / (len(marks) - 1 if tokens > 1 else 1), waited / seconds
+        steps = len(marks) - 1 if tokens > 1 else 1
+        return seconds / steps, waited / seconds, _pages_read() - pages
 
 
 def _serve():
