@@ -1,6 +1,6 @@
 """Steps of the real vLLM on a GPU, with our table beside its own on the GPU, the host and the disk.
 
-The five engines start together and take turns, which needs about 50 GB on the GPU. ENGINE_PYTHON
+The five engines start together and take turns, which needs up to 60 GB on the GPU. ENGINE_PYTHON
 names the Python that has vLLM, if this one does not.
 """
 

@@ -99,7 +99,7 @@ def _repeat_last_experts(repeats):
     """The last layer runs its experts that often, and so stands for many layers.
 
     Real layers would cost the host too: each is a group of vLLM's cache, for which every step
-    builds metadata in Python. These are only more nodes of a CUDA graph.
+    updates metadata in Python. These are only more nodes of a CUDA graph.
     """
     from vllm.models.qwen4_exp.nvidia.model import Qwen4ExpDecoderLayer
 
