@@ -383,6 +383,7 @@ def test_synth_leaves_the_files_that_links_lead_to(tmp_path):
     assert {path: path.read_bytes() for path in first.iterdir()} == before
 
 
+@pytest.mark.foreign
 def test_transformers_takes_what_synth_writes(tmp_path, rng):
     torch = pytest.importorskip("torch")
     from safetensors.torch import load_file
