@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import re
 import resource
+import time
 from collections import OrderedDict
 from pathlib import Path
 
@@ -76,13 +77,17 @@ def growth_over_a_run(folder, size):
     table = fe.Table.load(folder, placement="disk", cache_bytes=size, threads=2)
 
     def grown_after(calls):
-        for _ in range(calls):
+        for call in range(calls):
+            # Or the queue of advice would grow towards its limit, by as much as timing has it.
+            while call % 20 == 0 and table.stats()["advice_pending"]:
+                time.sleep(0.001)
             table.advise(rng.integers(table.rows, size=4096))
             ids[:] = rng.integers(table.rows, size=len(ids))
             table.lookup_stored(ids, out=out)
         return own_bytes() - start
 
-    return grown_after(6), grown_after(60), table.stats()["cached_bytes"]
+    # Twenty calls fill the cache.
+    return grown_after(20), grown_after(200), table.stats()["cached_bytes"]
 
 
 @pytest.mark.foreign
