@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from safetensors.numpy import load_file
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -27,6 +28,7 @@ from support.hy4 import write_hy4
 from support.longcat import write_longcat
 from support.publishers import DATA
 from support.side_tables import deepseek_apart, write_mlx_serve
+from support.trellis import EXL3_FILE, write_exl3, write_ngq2
 
 import flash_engram as fe
 
@@ -78,6 +80,17 @@ def family_seeds(folder, small_deepseek):
     config["omlx_deepseek_v41"] = {"engram_tables": {"layers.1.engram.embed": entry}}
     write_checkpoint(apart, config, dense)
     yield *files("apart"), apart / "tokenizer.json", apart / "tables"
+
+    write_exl3(folder / "exl3", 3, 16, decode=False)
+    write_ngq2(folder / "ngq2", 8)
+    for name in ("exl3", "ngq2"):
+        fe.convert(folder / name, folder / "converted", overwrite=True)
+        yield None, None, folder / "converted"
+        parts = sorted((folder / name).glob("model-*"))
+        tensors = {key: tensor for part in parts for key, tensor in load_file(part).items()}
+        write_safetensors(folder / name / "model.safetensors", tensors)
+    yield *files("exl3"), None, None, None, folder / "exl3" / EXL3_FILE
+    yield files("ngq2")
 
     write_hy4(folder / "hy4", row_width=2)
     yield files("hy4")
