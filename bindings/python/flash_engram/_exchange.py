@@ -53,7 +53,11 @@ class RowExchange:
         rows = served.new_empty((len(distinct), self._shard.row_bytes))
         rows[:absent] = 0
         dist.all_to_all_single(rows[absent:], served, asked, owed, self._group)
-        stored = rows.to(self.home).index_select(0, positions.flatten())
+        rows, positions = rows.to(self.home), positions.flatten()
+        if rows.is_cuda:
+            stored = rows.index_select(0, positions)
+        else:  # that starts OpenMP even for a short prompt, and so hangs in a rank that was forked
+            stored = torch.from_numpy(rows.numpy().take(positions.numpy(), 0))
         return stored.view(*ids.shape, self._shard.row_bytes)
 
     def _serve(self, ids: torch.Tensor) -> torch.Tensor:

@@ -1,7 +1,10 @@
 """A table divided among ranks on this machine. The checks are in support/ranks.py."""
 
+import subprocess
+import sys
+
 import pytest
-from support.launch import launch
+from support.launch import environment, launch
 
 import flash_engram as fe
 
@@ -36,6 +39,31 @@ def test_a_load_fails_on_all_ranks_or_on_none(gloo):
 
 def test_a_rank_that_dies_gives_the_others_an_error(gloo):
     gloo("reference", "dead_rank", 2)
+
+
+FORKED_RANK = """
+import os, signal, sys
+import torch
+import flash_engram.distributed
+
+torch.set_num_threads(2)
+torch.ones(1 << 20).sum()  # starts OpenMP's threads, which a child does not have
+if os.fork() == 0:
+    signal.alarm(60)
+    meeting = f"file://{sys.argv[2]}"
+    torch.distributed.init_process_group("gloo", init_method=meeting, rank=0, world_size=1)
+    layer = flash_engram.distributed.load(sys.argv[1])
+    print(layer.lookup(torch.arange(4000) % 12).numpy()[:12, 0].tolist(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.foreign
+def test_a_rank_that_was_forked_after_pytorch_used_its_threads(checkpoint, model, tmp_path):
+    line = [sys.executable, "-c", FORKED_RANK, checkpoint, tmp_path / "meeting"]
+    printed = subprocess.check_output(line, env=environment(), text=True)
+    assert printed.strip() == str(model.table[:12, 0].tolist())
 
 
 @pytest.mark.devices("cuda")
