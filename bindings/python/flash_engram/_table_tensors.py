@@ -8,7 +8,11 @@ from ._safetensors import File
 _TABLE = re.compile(
     r"(?:^|\.)layers\.(\d+)\.(?:ple\.ple_embedding\.ngram_embedding|engram\.embed)\.(.*)"
 )
-_TRAINED_ROWS = ("trained_ids", "overlay_ids")
+TRAINED = ("trained_ids", "trained_delta")
+OVERLAID = ("overlay_ids", "overlay_delta")
+"""A checkpoint keeps rows that differ from its table under these names, beside the table's."""
+CODEBOOK = "ngq2.codebook"
+"""A part of every NGQ2 table, though it is under no layer's prefix."""
 PLACEHOLDER = "no_table_without_flash_engram.ple.ple_embedding.ngram_embedding.weight"
 """An empty tensor that stands for the tables of a stripped folder. Without it, an engine that lacks
 the plug-in would serve its table uninitialized. vLLM refuses any unknown name, and SGLang those of
@@ -16,7 +20,7 @@ Qwen's table."""
 
 
 def is_table_tensor(name: str) -> bool:
-    return name == PLACEHOLDER or _TABLE.search(name) is not None or name == "ngq2.codebook"
+    return name in (PLACEHOLDER, CODEBOOK) or _TABLE.search(name) is not None
 
 
 def has_table(file: File) -> bool:
@@ -30,4 +34,4 @@ def is_all_table(file: File) -> bool:
 def trained_layers(file: File) -> set[int]:
     """Those for which a fine-tuned checkpoint keeps changed rows beside the table."""
     found = map(_TABLE.search, file.tensors)
-    return {int(match[1]) for match in found if match and match[2] in _TRAINED_ROWS}
+    return {int(match[1]) for match in found if match and match[2] in (TRAINED[0], OVERLAID[0])}

@@ -21,13 +21,11 @@ from ._errors import CheckpointError
 from ._origin import Origin, local_path
 from ._overlay import Overlay
 from ._safetensors import File
+from ._table_tensors import CODEBOOK, OVERLAID, TRAINED
 from ._transformers_fuse import CurrentEngram
 from ._transformers_table import (
-    CODEBOOK,
     HASH,
-    OVERLAID,
     TABLE,
-    TRAINED,
     Folder,
     NgramTable,
     config_of,

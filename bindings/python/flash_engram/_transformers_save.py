@@ -18,13 +18,11 @@ from . import _transformers_merge as merging
 from ._errors import CheckpointError
 from ._safetensors import File
 from ._table import Table
+from ._table_tensors import CODEBOOK, OVERLAID, TRAINED
 from ._torch_embedding import whole
 from ._transformers_table import (
-    CODEBOOK,
     HASH,
-    OVERLAID,
     TABLE,
-    TRAINED,
     Folder,
     NgramTable,
     Rows,

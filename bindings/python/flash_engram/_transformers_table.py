@@ -16,6 +16,7 @@ from torch import Tensor
 from ._origin import Origin
 from ._overlay import Overlay
 from ._safetensors import File
+from ._table_tensors import CODEBOOK, OVERLAID, TRAINED
 from ._torch_embedding import Embedding
 
 TABLE = "ple_embedding.ngram_embedding."
@@ -24,11 +25,6 @@ HASH = tuple(
     f"ple_embedding.{name}"
     for name in ("layer_multipliers", "ngram_heads_vocab_sizes", "ngram_heads_offsets")
 )
-TRAINED = ("trained_ids", "trained_delta")
-OVERLAID = ("overlay_ids", "overlay_delta")
-"""A checkpoint keeps rows that differ from its table under these names, beside the table's."""
-CODEBOOK = "ngq2.codebook"
-"""A part of every NGQ2 table, though it is under no layer's prefix."""
 
 _OF_A_LAYER = re.compile(r"((?:base_model\.|model\.|language_model\.)*layers\.(\d+)\.ple\.)(.*)")
 
