@@ -5,14 +5,9 @@ import pytest
 from support import qwen_config, qwen_tensors, relative_error, write_safetensors
 from support.converted import header_of, read_table, requantized
 from support.formats import TABLE, write_checkpoint
-from support.tables import write_table_in
+from support.tables import rows_of, write_table_in
 
 import flash_engram as fe
-
-
-def rows_of(path):
-    table = fe.Table.load(path, dtype="float32")
-    return table.lookup(np.arange(table.rows))
 
 
 @pytest.fixture

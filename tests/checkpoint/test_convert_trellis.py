@@ -12,16 +12,12 @@ from support import qwen_model, relative_error, write_qwen, write_safetensors
 from support.command import command_line, engram
 from support.deepseek import write_deepseek
 from support.opening import assert_opens
+from support.tables import rows_of
 from support.trellis import EXL3_FILE, read_by_exllamav3, write_exl3_model
 
 import flash_engram as fe
 
 encoders = pytest.mark.devices("cpu", "cuda")
-
-
-def rows_of(path):
-    table = fe.Table.load(path, dtype="float32")
-    return table.lookup(np.arange(table.rows))
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 from support import assert_accurate
 from support.formats import TABLE
 from support.opening import assert_opens, assert_refused
+from support.tables import assert_rows
 from support.trellis import EXL3_FILE, ngq2_entries, write_exl3, write_ngq2
 
 import flash_engram as fe
@@ -16,11 +17,6 @@ pytestmark = pytest.mark.foreign
 
 def write(folder, name, width=160):
     return write_ngq2(folder, width) if name == "ngq2" else write_exl3(folder, int(name[-1]), width)
-
-
-def assert_rows(found, table, ids):
-    wanted = np.where((ids >= 0)[..., None], table[ids], 0).astype(found.dtype)
-    np.testing.assert_array_equal(found.astype(np.float32), wanted.astype(np.float32))
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
-"""Checkpoints for testing where a table lives: one with known stored bytes, and a sparse one."""
+"""For testing tables: a checkpoint with known stored bytes, a sparse one, and checks of rows."""
 
 import dataclasses
 import json
 
 import numpy as np
+
+import flash_engram as fe
 
 from .checkpoints import Hole, primes_from, qwen_config, qwen_model, write_safetensors
 from .formats import TABLE, dense_tensors, random_matrix, write_checkpoint
@@ -25,6 +27,16 @@ def write_table_in(name, folder):
     write_checkpoint(folder, qwen_config(model, shards=3), dense_tensors(model) | tensors)
     stored = np.concatenate([plane.view(np.uint8) for plane in planes.values()], -1)
     return dataclasses.replace(model, table=values), stored
+
+
+def rows_of(path):
+    table = fe.Table.load(path, dtype="float32")
+    return table.lookup(np.arange(table.rows))
+
+
+def assert_rows(found, table, ids):
+    wanted = np.where((ids >= 0)[..., None], table[ids], 0).astype(found.dtype)
+    np.testing.assert_array_equal(found.astype(np.float32), wanted.astype(np.float32))
 
 
 class SparseTable:

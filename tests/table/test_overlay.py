@@ -10,7 +10,7 @@ from support.checkpoints import qwen_config, qwen_tensors
 from support.deepseek import write_deepseek
 from support.formats import TABLE, write_checkpoint
 from support.graphs import Graph
-from support.tables import FORMATS, write_table_in
+from support.tables import FORMATS, assert_rows, write_table_in
 
 import flash_engram as fe
 
@@ -27,11 +27,6 @@ def changed(table, *overlays):
         kept = 0 if overlay.mode == "replace" else table[overlay.row_ids]
         table[overlay.row_ids] = kept + overlay.values
     return table
-
-
-def assert_rows(found, table, ids):
-    wanted = np.where((ids >= 0)[..., None], table[ids], 0).astype(found.dtype)
-    np.testing.assert_array_equal(found.astype(np.float32), wanted.astype(np.float32))
 
 
 @everywhere
