@@ -48,7 +48,7 @@ test: test-packages $(peers) build ## Run every test
 
 # An engine changes its process for good, so each file has its own. Without bytecode, every one of
 # their processes would compile thousands of modules.
-engine_pytest = env -u PYTHONDONTWRITEBYTECODE $(with_package):$(abspath tests) \
+engine_pytest = env -u PYTHONDONTWRITEBYTECODE $(with_package):$(abspath tests):$(CURDIR) \
   $(engines)/bin/pytest -q --confcutdir=tests/engines
 
 test-engines: $(VENV)/engines.done build ## Run the plug-ins inside vLLM and SGLang
@@ -118,11 +118,12 @@ $(VENV)/gpu.done: requirements/gpu.txt $(VENV)/test.done
 
 # vLLM brings 9 GB, which uv installs in a fraction of pip's time.
 engine_install = $(bin)/uv pip install -q --no-cache --system-certs --python $(engines)
-$(VENV)/engines.done: requirements/engines.txt requirements/sglang.txt | $(VENV)/bin/pip
+$(VENV)/engines.done: requirements/engines.txt requirements/sglang.txt requirements/tokenspeed.txt \
+    | $(VENV)/bin/pip
 	$(bin)/pip install -q "uv==0.13.*"
 	$(bin)/python -m venv --without-pip $(engines)
 	$(engine_install) -r requirements/engines.txt
-	$(engine_install) --no-deps -r requirements/sglang.txt
+	$(engine_install) --no-deps -r requirements/sglang.txt -r requirements/tokenspeed.txt
 	touch $@
 
 # The links are names that nvcc and CMake expect of a toolkit, and that wheels cannot hold.

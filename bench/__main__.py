@@ -35,8 +35,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every side")
     add("--out", type=Path, default=Path("build/bench"), help="gets results.json and the plots")
     add("--scratch", type=Path, default=Path("build/scratch"), help="keeps large input files")
-    add("--vllm", type=Path, metavar="PLE.PY", help="vLLM's models/qwen4_exp/common/ops/ple.py")
-    add("--no-compile", action="store_true", help="without torch.compile on the CPU; saves minutes")
+    add("--without", default="", metavar="REGEX", help="contenders to leave out of layer_cuda")
+    add("--no-compile", action="store_true", help="without torch.compile; saves minutes")
     add("--no-plots", action="store_true")
     add("--show", type=Path, nargs="+", metavar="JSON", help="print and draw these; run nothing")
     arguments = parser.parse_args()
@@ -66,7 +66,7 @@ def measure(arguments: argparse.Namespace) -> tuple[list[Result], list[str]]:
         arguments.threads,
         arguments.scratch.resolve(),
         arguments.only,
-        arguments.vllm,
+        arguments.without,
         not (arguments.no_compile or arguments.quick),
     )
     versions = {d.name: d.version for d in metadata.distributions() if d.name in PEER_PACKAGES}

@@ -1,4 +1,4 @@
-"""The whole layer's work: both families' real shapes, and the batches to run through them."""
+"""The whole layer's work: the families' real shapes, and the batches to run through them."""
 
 import subprocess
 from dataclasses import dataclass
@@ -20,6 +20,9 @@ class Family:
     heads: int  # rows for each token
     row_width: int
     weight_bytes: int  # of one weight of the projection, as stored
+    copies: int = (
+        4  # of the weights, which steps on a GPU take in turn; together they far exceed L2
+    )
 
     @property
     def projection(self) -> tuple[int, int]:
@@ -35,7 +38,7 @@ class Family:
         return floor_us(device, moved=moved, flops=2 * tokens * outputs * inputs, dtype=dtype)
 
     def checkpoint(self, settings: Settings, table_bytes: int | None = None) -> Path:
-        """A seeded checkpoint of this shape with an FP8 table, written on first use."""
+        """A seeded checkpoint of this shape with its usual table, written on first use."""
         from flash_engram._command import PROGRAM
 
         table_bytes = table_bytes or (64_000_000 if settings.quick else 2_000_000_000)
@@ -47,7 +50,9 @@ class Family:
 
 
 QWEN = Family("qwen", "Qwen3.8-Flash-Next", 248_320, 4, 2560, 16, 160, 2)
-DEEPSEEK = Family("deepseek", "DeepSeek V4.1-Flash", 129_280, 4, 5120, 24, 256, 1)
+DEEPSEEK = Family("deepseek", "DeepSeek V4.1-Flash", 129_280, 4, 5120, 24, 256, 1, copies=2)
+QWEN_MOE = Family("qwen4-35b", "Qwen4-35B-A3B", 248_320, 4, 2048, 16, 128, 2)
+HY4 = Family("hy4", "Hy4-flash", 120_000, 4, 3072, 16, 96, 2)  # the ids below its special tokens
 FAMILIES = (QWEN, DEEPSEEK)
 
 
@@ -63,6 +68,15 @@ class Case:
     @property
     def cu_seqlens(self) -> np.ndarray:
         return np.cumsum([0, *self.lengths], dtype=np.int32)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Of each token within its sequence."""
+        return np.concatenate([np.arange(length) for length in self.lengths])
+
+    @property
+    def is_uniform(self) -> bool:
+        return len(set(self.lengths)) == 1
 
 
 def cases(settings: Settings) -> list[Case]:

@@ -1,4 +1,4 @@
-"""One plot for each group: how many times our time each peer takes, case by case."""
+"""A plot for each group with every peer's time, and one for all groups with the fastest peer's."""
 
 import re
 from collections.abc import Sequence
@@ -51,11 +51,47 @@ def plot(title: str, results: Sequence[Result]) -> Figure:
     return figure
 
 
+def plot_leads(hardware: str, groups: dict[str, list[Result]]) -> Figure:
+    """A row for each group: our speed over the fastest peer's, our time over the projection's."""
+    figure = Figure(figsize=(9, 0.6 + 1.6 * len(groups)), layout="constrained")
+    rows = figure.subplots(len(groups), 2, sharex="col", squeeze=False, width_ratios=(2, 1))
+    for (lead, cost), (group, results) in zip(rows, groups.items(), strict=True):
+        for row, result in enumerate(results):
+            if peer := result.fastest(result.peers):
+                bar = lead.barh(row, result.speedup(peer), color=OUR_COLOUR)
+                lead.bar_label(bar, [f"{result.speedup(peer):.2f}x {peer}"], padding=3, fontsize=8)
+            if projection := result.fastest(result.projections):
+                ratio = 1 / result.speedup(projection)
+                bar = cost.barh(row, ratio, color=PEER_COLOURS[1])
+                label = f"{ratio:.2f}x, {number(result.times[OURS].median)} µs"
+                cost.bar_label(bar, [label], padding=3, fontsize=8)
+        lead.set_title(group, loc="left", fontsize=10)
+        lead.set_yticks(range(len(results)), [result.case for result in results], fontsize=9)
+        cost.set_yticks([])
+        for axes in (lead, cost):
+            axes.axvline(1, color="black", linewidth=0.8)
+            axes.set_ylim(len(results) - 0.5, -0.5)
+            axes.margins(x=0.55)
+            axes.spines[["top", "right"]].set_visible(False)
+    lead.set_xlabel(f"{OURS}'s speed over the fastest peer's; longer is better")
+    cost.set_xlabel("its time over the projection's alone")
+    figure.suptitle(hardware, fontsize=11)
+    return figure
+
+
+def _save(figure: Figure, title: str, folder: Path) -> None:
+    name = re.sub(r"\W+", "-", title.lower()).strip("-")
+    # Text stays text and ids are fixed, so that the file is small and its diffs are too.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": name}):
+        figure.savefig(folder / f"{name}.svg", metadata={"Date": None})
+
+
 def draw(results: Sequence[Result], folder: Path) -> None:
     timed = [result for result in results if OURS in result.times]
+    raced: dict[str, dict[str, list[Result]]] = {}
     for (group, hardware), members in by_group(timed).items():
-        name = re.sub(r"\W+", "-", f"{group} {hardware}".lower()).strip("-")
-        # Text stays text and ids are fixed, so that the file is small and its diffs are too.
-        with rc_context({"svg.fonttype": "none", "svg.hashsalt": name}):
-            figure = plot(f"{group}\n{hardware}", members)
-            figure.savefig(folder / f"{name}.svg", metadata={"Date": None})
+        _save(plot(f"{group}\n{hardware}", members), f"{group} {hardware}", folder)
+        if any(result.peers for result in members):
+            raced.setdefault(hardware, {})[group] = members
+    for hardware, groups in raced.items():
+        _save(plot_leads(hardware, groups), f"fastest peer {hardware}", folder)

@@ -37,9 +37,15 @@ class Result:
     floor_us: float | None = None  # the least time that the hardware allows
     peak_bytes: dict[str, int] = field(default_factory=dict)  # keyed like times
     notes: dict[str, float | str] = field(default_factory=dict)  # errors, hit rates, ...
+    # Where `times` mixes kinds: the names that do all of our work, and only its matrix product.
+    peers: list[str] = field(default_factory=list)
+    projections: list[str] = field(default_factory=list)
 
     def speedup(self, peer: str) -> float:
         return self.times[peer].median / self.times[OURS].median
+
+    def fastest(self, names: Sequence[str]) -> str | None:
+        return min(self.times.keys() & names, key=self.speedup, default=None)
 
     @property
     def share_of_limit(self) -> float | None:

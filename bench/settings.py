@@ -16,9 +16,13 @@ class Settings:
     threads: int  # for our side and for every peer
     scratch: Path  # for checkpoints and other large files; kept between runs
     only: str = ""
-    vllm: Path | None = None  # the file with vLLM's kernels for this layer
-    compile: bool = True  # whether the CPU's peers include torch.compile
+    without: str = ""
+    compile: bool = True  # whether the peers include torch.compile
 
     def wants(self, group: str, case: str = "") -> bool:
         """Whether `--only` selects this case. Ask before any costly set-up."""
         return re.search(self.only, f"{group}/{case}") is not None
+
+    def races(self, contender: str) -> bool:
+        """Whether `--without` leaves this contender in."""
+        return not (self.without and re.search(self.without, contender))

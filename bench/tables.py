@@ -18,6 +18,10 @@ def cells(result: Result) -> dict[str, str]:
         if name != OURS and OURS in result.times:
             text += f" ({number(result.speedup(name))}x)"
         row[f"{name}, µs"] = text
+    if peer := result.fastest(result.peers):
+        row["speed over the fastest peer's"] = f"{result.speedup(peer):.2f}"
+    if projection := result.fastest(result.projections):
+        row["time over the projection's"] = f"{1 / result.speedup(projection):.2f}"
     if result.share_of_limit is not None:
         row["of the limit"] = f"{result.share_of_limit:.0%}"
     for name, size in result.peak_bytes.items():

@@ -6,22 +6,26 @@ from typing import Any
 
 import flash_engram as fe
 from bench import FreshIds, Settings, Skip, Timing, time_graphs
-from bench.layers import QWEN, Case, Family
+from bench.layers import Case, Family
 
-# Steps take turns among this many copies of Qwen's weights, which together far exceed L2.
-COPIES = 4
+STEPS = 8
 LARGE = 8192  # tokens; above this there is room for only two steps
 
 Step = Callable[[int], Any]
 
 
-def load_layers(settings: Settings, family: Family, **options: Any) -> list[fe.Layer]:
+def load_table(settings: Settings, family: Family, **options: Any) -> fe.Table:
     if "cuda" not in fe.devices():
         raise Skip("no CUDA device")
+    return fe.Table.load(family.checkpoint(settings), device="cuda", placement="device", **options)
+
+
+def load_layers(
+    settings: Settings, family: Family, table: fe.Table, **options: Any
+) -> list[fe.Layer]:
     folder = family.checkpoint(settings)
-    options |= {"device": "cuda", "dtype": "bfloat16", "table": "device"}
-    copies = COPIES if family is QWEN else 1  # DeepSeek's weights alone are 157 MB
-    return [fe.Layer.load(folder, **options) for _ in range(copies)]
+    options |= {"device": "cuda", "dtype": "bfloat16", "table": table}
+    return [fe.Layer.load(folder, **options) for _ in range(family.copies)]
 
 
 class Batch:
@@ -31,7 +35,7 @@ class Batch:
         import torch
 
         self.case, self.sequences = case, len(case.lengths)
-        self.steps = 2 if case.tokens > LARGE else 2 * COPIES
+        self.steps = 2 if case.tokens > LARGE else STEPS
         self.fresh = FreshIds((self.steps, case.tokens), family.vocab_size, "cuda")
         shape = (self.steps, case.tokens, family.streams * family.width)
         self.hidden = torch.empty(shape, dtype=torch.bfloat16, device="cuda").normal_(std=0.125)

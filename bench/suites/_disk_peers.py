@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from bench.suites import _packages
+
 TABLE_TENSOR = re.compile(r".*\.(?:shard_(?P<shard>\d+)|embed)\.(?:weight|scale)|table\.rows")
 
 
@@ -103,9 +105,9 @@ class VllmReader:
 
     CLASS = "Qwen4ExpPLEDiskOffloadEmbedding"
 
-    def __init__(self, kernels: Path, path: Path, rows: int, most_ids: int) -> None:
-        """`kernels` is `--vllm`. The reader's class lies near that, and needs no other of vLLM."""
-        source = kernels.resolve().parents[2] / "nvidia/ngram_embedding.py"
+    def __init__(self, path: Path, rows: int, most_ids: int) -> None:
+        """The reader's class needs nothing else of vLLM. Raises `Skip` without that package."""
+        source = _packages.folder("vllm") / "models/qwen4_exp/nvidia/ngram_embedding.py"
         nodes = ast.parse(source.read_text()).body
         (node,) = (n for n in nodes if isinstance(n, ast.ClassDef) and n.name == self.CLASS)
         node.bases = []

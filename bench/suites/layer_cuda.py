@@ -1,31 +1,40 @@
 """The whole layer on CUDA in bfloat16, beside whole-layer peers and the projection alone."""
 
+import traceback
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+import torch
+
 import flash_engram as fe
-from bench import (
-    OURS,
-    Result,
-    Settings,
-    describe,
-    expect_close,
-    peak_cuda_bytes,
-    time_calls,
+from bench import OURS, Result, Settings, describe, expect_close, peak_cuda_bytes, time_calls
+from bench.layers import DEEPSEEK, QWEN, Case, Family, cases
+from bench.suites._cuda_batch import LARGE, Batch, Ours, Step, load_layers, load_table
+from bench.suites._kernel_peers import (
+    BARE_BF16,
+    SGLANG_BF16,
+    SGLANG_FP8,
+    DeepSeekPeers,
+    Layer,
+    Makers,
+    QwenPeers,
 )
-from bench.layers import FAMILIES, QWEN, Case, Family, cases
-from bench.suites._cuda_batch import COPIES, LARGE, Batch, Ours, Step, load_layers
-from bench.suites._qwen_peers import QwenWeights, transformers_layer
-from bench.suites._vllm import load_kernels, vllm_layer
+from bench.suites._qwen_peers import transformers_layer
+
+PEERS = {QWEN: QwenPeers, DEEPSEEK: DeepSeekPeers}
 
 FP8 = "FlashEngram, FP8 projection"
-BARE = "projection alone, cuBLAS"
-VLLM = "vLLM's kernels"
+OVERLAID = "FlashEngram, with an overlay"
 EAGER = "transformers"
 COMPILED = "transformers, compiled"
 
 COMPILED_TOKENS = (64,)  # compiling takes most of a minute at each size
+
+# The most that an answer may differ from ours. Rounding to e4m3 alone changes it by about 3%.
+BFLOAT16_BOUND = 0.03
+BOUNDS = {FP8: 0.1, SGLANG_FP8: 0.1}
 
 
 class Contenders:
@@ -33,102 +42,128 @@ class Contenders:
 
     def __init__(self, settings: Settings, family: Family) -> None:
         self.settings, self.family = settings, family
+        self.group = f"Layer, CUDA, {family.title}"
+        self.failed: set[str] = set()
 
     @cached_property
-    def layers(self) -> list[fe.Layer]:
-        return load_layers(self.settings, self.family)
+    def _table(self) -> fe.Table:
+        return load_table(self.settings, self.family)
+
+    @cached_property
+    def _layers(self) -> list[fe.Layer]:
+        return load_layers(self.settings, self.family, self._table)
 
     @cached_property
     def _fp8_layers(self) -> list[fe.Layer]:
-        return load_layers(self.settings, self.family, projection="fp8")
+        return load_layers(self.settings, self.family, self._table, projection="fp8")
 
     @cached_property
-    def _weights(self) -> QwenWeights:
-        return QwenWeights(QWEN.checkpoint(self.settings), "cuda")
+    def _overlaid_layers(self) -> list[fe.Layer]:
+        """Rows under an overlay are not FP8 codes, so their product is in bfloat16. This one adds
+        zeros, which leaves the peers' answer right."""
+        ids = np.arange(0, self._table.rows, 100)
+        overlay = fe.Overlay(ids, np.zeros((len(ids), self._table.width), np.float32))
+        table = load_table(self.settings, self.family, overlay=overlay)
+        return load_layers(self.settings, self.family, table)
 
     @cached_property
-    def _projections(self) -> Any:
-        import torch
-
-        if self.family is not QWEN:
-            return torch.randn(1, *self.family.projection, dtype=torch.bfloat16, device="cuda")
-        parts = [self._weights.tensors[f"{name}_proj.weight"] for name in ("key", "value")]
-        return torch.cat(parts).repeat(COPIES, 1, 1)
+    def _peers(self) -> Any:
+        folder = self.family.checkpoint(self.settings)
+        return PEERS[self.family](folder, "cuda", self.family.copies)
 
     @cached_property
-    def _transformers(self) -> list[Callable[[Any, Any], Any]]:
-        return [transformers_layer(self._weights) for _ in range(COPIES)]
+    def _transformers(self) -> list[Layer]:
+        return [transformers_layer(self._peers.weights) for _ in range(self.family.copies)]
 
-    @cached_property
-    def _vllm_kernels(self) -> Any:
-        return self.settings.vllm and load_kernels(self.settings.vllm)
+    def _variants(self, batch: Batch) -> dict[str, Callable[[], Step]]:
+        if self.family is DEEPSEEK:
+            return {OVERLAID: lambda: Ours(self._overlaid_layers, batch).whole}
+        return {FP8: lambda: Ours(self._fp8_layers, batch).whole}
 
-    def _bare(self, batch: Batch) -> Step:
-        import torch
+    def _whole_peers(self, case: Case) -> Makers:
+        def dense(compiled: bool, case: Case, copy: int) -> Layer:
+            layer, shape = self._transformers[copy], (len(case.lengths), case.lengths[0])
+            layer = torch.compile(layer, dynamic=False) if compiled else layer
+            return lambda ids, hidden: layer(ids.view(shape), hidden.view(*shape, -1))
 
-        rows = batch.hidden.new_empty((batch.case.tokens, self.family.projection[1])).normal_()
-        weights = self._projections
-        return lambda step: torch.nn.functional.linear(rows, weights[step % len(weights)])
-
-    def _qwen_peers(self, batch: Batch) -> dict[str, Step]:
-        import torch
-
-        ids, hidden, case = batch.fresh.ids, batch.hidden, batch.case
-        peers: dict[str, Step] = {}
-        if self._vllm_kernels:
-            vllm = vllm_layer(self._vllm_kernels, self._weights, case)
-            peers[VLLM] = lambda i: vllm(ids[i], hidden[i], self._projections[i % COPIES])
-
-        def dense(layers: list[Callable[[Any, Any], Any]], i: int) -> Any:
-            shape = (batch.sequences, case.lengths[0])
-            return layers[i % COPIES](ids[i].view(shape), hidden[i].view(*shape, -1))
-
-        if len(set(case.lengths)) == 1 and case.tokens <= LARGE:
-            peers[EAGER] = partial(dense, self._transformers)
-        if EAGER in peers and case.tokens in COMPILED_TOKENS and not self.settings.quick:
-            compiled = [torch.compile(layer, dynamic=False) for layer in self._transformers]
-            peers[COMPILED] = partial(dense, compiled)
+        peers: Makers = self._peers.layers()
+        if self.family is QWEN and case.is_uniform and case.tokens <= LARGE:
+            peers[EAGER] = partial(dense, False)
+            if case.tokens in COMPILED_TOKENS and self.settings.compile:
+                peers[COMPILED] = partial(dense, True)
         return peers
 
-    def measure(self, group: str, case: Case) -> Result:
-        import torch
+    def _steps(self, make: Callable[[Case, int], Layer], batch: Batch) -> Step:
+        layers = [make(batch.case, step % self.family.copies) for step in range(batch.steps)]
+        return lambda step: layers[step](batch.fresh.ids[step], batch.hidden[step])
 
-        layers = self.layers
-        batch = Batch(self.family, case)
-        calls: dict[str, Step] = {OURS: Ours(layers, batch).whole}
-        term = batch.term(calls[OURS])
-        # A captured call has scratch of its own, whatever larger calls came before it.
+    def _scratch_bytes(self, call: Step) -> int:
+        """A captured call has scratch of its own, whatever larger calls came before it."""
         graph = torch.cuda.CUDAGraph()
 
         def capture() -> None:
             with torch.cuda.graph(graph):
-                calls[OURS](0)
+                call(0)
 
-        layers[0].check()  # also frees the scratch of the last case's graphs
-        peak = {OURS: peak_cuda_bytes(capture)}
+        self._layers[0].check()  # also frees the scratch of the last case's graphs
+        return peak_cuda_bytes(capture)
+
+    def measure(self, case: Case) -> Iterator[Result]:
+        layers = self._layers
+        batch = Batch(self.family, case)
+        calls: dict[str, Step] = {OURS: Ours(layers, batch).whole}
+        term = batch.term(calls[OURS])
+        peak = {OURS: self._scratch_bytes(calls[OURS])}
         notes: dict[str, float | str] = {}
-        if self.family is QWEN:
-            calls[FP8] = Ours(self._fp8_layers, batch).whole
-            notes["error of FP8"] = expect_close(FP8, batch.term(calls[FP8]), term, 0.1)
-            for name, peer in self._qwen_peers(batch).items():
-                expect_close(name, term, batch.term(peer), 0.03)
+
+        peers, projections = self._whole_peers(case), self._peers.projections()
+        others = self._variants(batch)
+        for name, make in (peers | projections).items():
+            others[name] = partial(self._steps, make, batch)
+        for name in filter(self.settings.races, others):
+            try:
+                call = others[name]()
+                if name in projections:
+                    call(0)
+                else:
+                    bound = BOUNDS.get(name, BFLOAT16_BOUND)
+                    error = expect_close(name, term, batch.term(call), bound)
+                    if name in BOUNDS:
+                        notes[f"error of {name}"] = error
                 # Below that size, the gaps in PyTorch's blocks hold all that a peer needs.
-                if case.tokens >= LARGE:
-                    peak[name] = peak_cuda_bytes(partial(peer, 0))
-                calls[name] = peer
-        times = batch.time(calls | {BARE: self._bare(batch)}, self.settings.seconds)
+                if name in peers and case.tokens >= LARGE:
+                    peak[name] = peak_cuda_bytes(partial(call, 0))
+                calls[name] = call
+            except Exception:
+                traceback.print_exc()
+                notes[name] = "failed"
+                self.failed.add(name)
+
+        times = batch.time(calls, self.settings.seconds)
         if EAGER in calls:
             plain = {name: partial(calls[name], 0) for name in (OURS, EAGER)}
             waits: dict[str, Any] = {"before": batch.fresh, "wait": torch.cuda.synchronize}
             for name, time in time_calls(plain, self.settings.seconds / 4, **waits).items():
                 notes[f"{name} without a graph, µs"] = time.median
-        floor = self.family.floor_us("cuda", case.tokens)
-        return Result(group, case.name, describe("cuda", 0), times, floor, peak, notes)
+
+        hardware, overlaid = describe("cuda", 0), times.pop(OVERLAID, None)
+        # Only a product in bfloat16 has a measured roofline.
+        floor = None if self.family is DEEPSEEK else self.family.floor_us("cuda", case.tokens)
+        roles: dict[str, Any] = {"peers": list(peers), "projections": list(projections)}
+        yield Result(self.group, case.name, hardware, times, floor, peak, notes, **roles)
+        if overlaid:
+            kept = {name: times[name] for name in (SGLANG_BF16, BARE_BF16) if name in times}
+            group = f"{self.group} with an overlay"
+            yield Result(group, case.name, hardware, {OURS: overlaid} | kept, **roles)
 
 
 def run(settings: Settings) -> Iterator[Result]:
-    for family in FAMILIES:
-        contenders, group = Contenders(settings, family), f"Layer, CUDA, {family.title}"
+    failed: list[str] = []
+    for family in PEERS:
+        contenders = Contenders(settings, family)
         for case in cases(settings):
-            if settings.wants(group, case.name):
-                yield contenders.measure(group, case)
+            if settings.wants(contenders.group, case.name):
+                yield from contenders.measure(case)
+        failed += (f"{name} for {family.title}" for name in sorted(contenders.failed))
+    if failed:
+        raise RuntimeError(f"these failed, and are missing from the results: {'; '.join(failed)}")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from bench import OURS, Result, Settings, Timing, describe, floor_us
 from bench.layers import QWEN, cases
-from bench.suites._cuda_batch import COPIES, LARGE, Batch, Ours, load_layers
+from bench.suites._cuda_batch import LARGE, Batch, Ours, load_layers, load_table
 
 GROUP = "apply after prefetch, CUDA"
 WHOLE = "our whole call"
@@ -67,10 +67,10 @@ def measure(ours: Ours, batch: Batch, seconds: float) -> Result:
 
     tokens, (outputs, inputs) = batch.case.tokens, QWEN.projection
     rows = batch.hidden.new_empty((tokens, inputs)).normal_()
-    weights = rows.new_empty((COPIES, 8, outputs // 4, inputs)).normal_()
+    weights = rows.new_empty((QWEN.copies, 8, outputs // 4, inputs)).normal_()
 
     def other_work(step: int) -> None:
-        for weight in weights[step % COPIES]:
+        for weight in weights[step % QWEN.copies]:
             torch.nn.functional.linear(rows, weight)
 
     def in_turn(step: int) -> None:
@@ -100,7 +100,7 @@ def measure(ours: Ours, batch: Batch, seconds: float) -> Result:
 
 def run(settings: Settings) -> Iterator[Result]:
     wanted = [c for c in cases(settings) if c.tokens <= LARGE and settings.wants(GROUP, c.name)]
-    layers = load_layers(settings, QWEN) if wanted else []
+    layers = load_layers(settings, QWEN, load_table(settings, QWEN)) if wanted else []
     for case in wanted:
         batch = Batch(QWEN, case)
         yield measure(Ours(layers, batch), batch, settings.seconds)

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 import flash_engram as fe
-from bench import OURS, Result, Settings, describe, time_calls, time_graphs
+from bench import OURS, Result, Settings, Skip, describe, time_calls, time_graphs
 from bench.layers import FAMILIES, Family
 from bench.memory import status_bytes
 from bench.suites._disk_peers import Mapping, VllmReader, fio_us_per_read, pages_of, planes_of
@@ -74,9 +74,10 @@ class Bench:
         self.mapping = Mapping(self.path, settings.threads)
         self.warmed: dict[str, dict[str, fe.Table]] = {}  # by device
         self.peers: dict[str, Gather] = {"mapping": self.mapping}
-        if settings.vllm:
-            sizes = self.open().rows, most_tokens * family.heads
-            self.peers["vLLM"] = VllmReader(settings.vllm, self.path, *sizes)
+        try:
+            self.peers["vLLM"] = VllmReader(self.path, self.open().rows, most_tokens * family.heads)
+        except Skip as reason:
+            print(f"table_disk: without vLLM's reader: {reason}", file=sys.stderr)
 
     def open(self, path: Path | None = None, placement: str = "disk", **options: Any) -> fe.Table:
         return fe.Table.load(path or self.folder, placement=placement, progress=False, **options)
@@ -252,8 +253,6 @@ def run(settings: Settings) -> Iterator[Result]:
     ]
     if "cuda" not in fe.devices():
         cases = [case for case in cases if "CUDA" not in case[0]]
-    if not settings.vllm:
-        print("table_disk: without vLLM's reader, which --vllm names", file=sys.stderr)
     if not shutil.which("fio"):
         print("table_disk: without the disk's limit, since fio is not installed", file=sys.stderr)
     hardware = describe("cpu", settings.threads)

@@ -14,7 +14,7 @@ import numpy as np
 import flash_engram as fe
 from bench import OURS, Result, Settings, Skip, describe, expect_close, time_graphs
 from bench.layers import FAMILIES, QWEN, Family
-from bench.suites import _sglang
+from bench.suites import _packages
 
 STEPS = 4
 TEXT = Path(__file__).parents[2] / "examples/data/alice.ids"
@@ -40,10 +40,10 @@ def sglang_gathers(family: Family, planes: list[Any], settings: Settings) -> dic
     width, addresses = family.row_width, [plane.data_ptr() for plane in planes]
     if family is QWEN:
         name = "_gather_ple_embedding_from_pinned_kernel"
-        kernel = _sglang.kernel("srt/models/qwen4_exp.py", name, settings.scratch)
+        kernel = _packages.kernel("sglang", "srt/models/qwen4_exp.py", name, settings.scratch)
         constants = width, 0, len(planes[0]), True, 256
         return {"SGLang": lambda ids, out: kernel[(len(ids),)](*addresses, ids, out, *constants)}
-    gather = _sglang.module("kernels.ops.embeddings.engram_gather").engram_gather
+    gather = _packages.module("sglang.kernels.ops.embeddings.engram_gather").engram_gather
     plain = partial(gather, *addresses, dim=width, block_size=32)
     return {"SGLang": plain, "SGLang, sorted ids": partial(plain, sort_ids=True)}
 

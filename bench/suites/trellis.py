@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 import flash_engram as fe
 from bench import OURS, FreshIds, Result, Settings, Timing, describe, time_calls
 from bench.layers import QWEN, cases
-from bench.suites._cuda_batch import COPIES, Batch, Ours, Step
+from bench.suites._cuda_batch import Batch, Ours, Step
 
 FP8 = "The same rows in FP8"
 
@@ -87,7 +87,7 @@ def cuda_layers(settings: Settings) -> Iterator[Result]:
     wanted = [case for case in cases(settings) if settings.wants(group, case.name)]
     load = functools.partial(fe.Layer.load, QWEN.checkpoint(settings), None, "cuda", "bfloat16")
     layers = {
-        name: [load(table) for _ in range(COPIES)]
+        name: [load(table) for _ in range(QWEN.copies)]
         for name, table in (tables(settings, "cuda", 2) if wanted else {}).items()
     }
     for case in wanted:

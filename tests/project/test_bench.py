@@ -40,6 +40,18 @@ def test_results_are_saved_printed_and_drawn(tmp_path):
     assert "250 µs, 2.5x" in (tmp_path / "group-chip.svg").read_text()
 
 
+def test_the_ratios_are_to_the_fastest_peer_that_ran_and_the_fastest_projection(tmp_path):
+    medians = {OURS: 100, "variant": 10, "slow": 300, "fast": 150, "wide": 200, "narrow": 80}
+    times = {name: Timing.of([median]) for name, median in medians.items()}
+    roles = {"peers": ["slow", "failed", "fast"], "projections": ["wide", "narrow"]}
+    found = Result("Group", "case", "chip", times, **roles)
+    cells = tables.cells(found)
+    assert cells["speed over the fastest peer's"] == "1.50"
+    assert cells["time over the projection's"] == "1.25"
+    plots.draw([found], tmp_path)
+    assert "1.50x fast" in (tmp_path / "fastest-peer-chip.svg").read_text()
+
+
 def test_ids_change_in_place():
     fresh = FreshIds((1000,), 50)
     ids, before = fresh.ids, fresh.ids.copy()
