@@ -87,13 +87,16 @@ def test_there_is_no_layer(tmp_path):
 
 
 @pytest.mark.foreign
-@pytest.mark.parametrize("late", [False, True])
-def test_the_module(device, tmp_path, rng, late):
+@pytest.mark.parametrize(("late", "how"), [(False, "eager"), (True, "eager"), (True, "compiled")])
+def test_the_module(device, tmp_path, rng, late, how):
     torch = pytest.importorskip("torch")
     from flash_engram.torch import LongCatEmbedding
 
     model = write_longcat(tmp_path, late, oe_ignore_tokens="4:6")
     module = LongCatEmbedding.load(tmp_path, device)
+    if how == "compiled":
+        torch.compiler.reset()
+        module.compile(fullgraph=True, backend="aot_eager")
     ids = rng.integers(0, 20, (2, 60))
     expected = np.stack([dataclasses.replace(model, ignored=(4, 5)).embed(s) for s in ids])
     given = torch.from_numpy(ids).to(module.words.device)
@@ -102,6 +105,41 @@ def test_the_module(device, tmp_path, rng, late):
     assert relative_error(step.detach(), expected[:, -1:]) <= FLOAT32_BOUND
     step.sum().backward()
     assert module.projection.grad.any()
+    with pytest.raises((TypeError, torch._dynamo.exc.Unsupported), match="past_tokens"):
+        module(given, past_tokens=given[:, :2])
+
+
+@pytest.mark.foreign
+@pytest.mark.parametrize("how", ["compiled", "exported"])
+def test_the_module_as_one_graph_with_a_mask_and_offsets(tmp_path, rng, how):
+    torch = pytest.importorskip("torch")
+    from flash_engram.torch import LongCatEmbedding
+
+    model, module = write_longcat(tmp_path), LongCatEmbedding.load(tmp_path)
+    ids, mask = rng.integers(0, 20, 60), rng.random(60) < 0.8
+    rows = np.vstack([model.row_ids(s) for s in np.split(np.where(mask, ids, -1), [25])])
+    given = torch.from_numpy(ids)
+    tokens = {"mask": torch.from_numpy(mask), "cu_seqlens": torch.tensor([0, 25, 60])}
+    if how == "exported":
+        call = torch.export.export(module, (given,), tokens).module()
+    else:
+        torch.compiler.reset()
+        call = torch.compile(module, fullgraph=True, backend="aot_eager")
+    words, projection = module.words.detach().double()[given], module.projection.detach().double()
+    added = torch.from_numpy(np.vstack(model.tables)[rows]).double().flatten(1) @ projection.T
+    expected = torch.where(tokens["mask"][:, None], (words + added) / (1 + rows.shape[1]), words)
+    with torch.no_grad():
+        assert relative_error(call(given, **tokens), expected.numpy()) <= FLOAT32_BOUND
+
+
+@pytest.mark.foreign
+def test_the_module_refuses_a_part_of_the_table(tmp_path):
+    pytest.importorskip("torch")
+    from flash_engram.torch import LongCatEmbedding
+
+    write_longcat(tmp_path)
+    with pytest.raises(ValueError, match="would give zeros for the others"):
+        LongCatEmbedding.load(tmp_path, row_range=(0, 10))
 
 
 @pytest.mark.foreign

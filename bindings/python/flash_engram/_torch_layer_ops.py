@@ -1,7 +1,7 @@
-"""The calls of a layer and of a table as `torch.ops.flash_engram`.
+"""The calls of a layer, a table and a hasher as `torch.ops.flash_engram`.
 
-An operator takes no Python object. So a layer or a table is named by a key, and a state is its
-uint8 buffer, whose mutation the compiler can see and order.
+An operator takes no Python object. So each of those is named by a key, and a state is its uint8
+buffer, whose mutation the compiler can see and order.
 """
 
 import secrets
@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from ._arguments import pair
-from ._batch import Batch
+from ._batch import Batch, Tokens
 from ._layer import Layer
+from ._loaded import Loaded
 from ._state import State
 from ._table import Table
 
@@ -25,6 +26,7 @@ _ARRAYS = [
     for name in dict.fromkeys([*_FIRST.split(), *Batch.__annotations__])
     if name not in ("state", "snapshot")
 ]
+TOKENS = list(Tokens.__annotations__)
 _STATE_AND_ARRAYS = "state, SymInt max_rollback, SymInt null_slot, " + ", ".join(
     f"Tensor? {name}=None" for name in _ARRAYS
 )
@@ -38,11 +40,11 @@ class _View(NamedTuple):
     watcher: weakref.ref[Tensor]
 
 
-_named: weakref.WeakValueDictionary[str, Layer | Table] = weakref.WeakValueDictionary()
+_named: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary()
 _views: weakref.WeakKeyDictionary[Layer, dict[int, _View]] = weakref.WeakKeyDictionary()
 
 
-def register(loaded: Layer | Table, key: str | None = None) -> str:
+def register(loaded: Loaded, key: str | None = None) -> str:
     """A key that is valid while `loaded` lives.
 
     It is random, because exported programs and cached graphs carry keys into other processes.
@@ -133,6 +135,16 @@ def row_ids(layer: str, input_ids: Tensor, *batch: Any) -> Tensor:
     return named(layer).row_ids(input_ids, **_batch(layer, *batch))
 
 
+@torch.library.custom_op(
+    "flash_engram::hash_tokens",
+    mutates_args=[],
+    schema=f"(str layer, Tensor input_ids, {', '.join(f'Tensor? {n}' for n in TOKENS)}) -> Tensor",
+)
+def hash_tokens(layer: str, input_ids: Tensor, *tokens: Tensor | None) -> Tensor:
+    return named(layer)(input_ids, **dict(zip(TOKENS, tokens, strict=True)))
+
+
+@hash_tokens.register_fake
 @row_ids.register_fake
 def _(layer: str, input_ids: Tensor, *batch: object) -> Tensor:
     return input_ids.new_empty((*input_ids.shape, named(layer).heads), dtype=torch.int64)

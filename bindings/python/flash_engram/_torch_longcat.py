@@ -5,12 +5,14 @@ from typing import Any, Self, Unpack
 import torch
 from torch import Tensor
 
+from . import _torch_layer_ops as ops
 from ._arguments import StrPath
 from ._batch import Tokens
 from ._errors import CheckpointError
 from ._hasher import Hasher
 from ._table import Table
-from ._torch_tensors import torch_device
+from ._torch_embedding import Embedding
+from ._torch_tensors import needs_operator, torch_device
 
 _WORDS = "model.embed_tokens", "model.ngram_embeddings.word_embeddings"
 _PROJECTIONS = "model.ngram_embeddings.post_projs.{}", "model.oe_embed_proj{}"
@@ -34,7 +36,7 @@ class LongCatEmbedding(torch.nn.Module):
     """The mean of a token's word embedding and of its n-grams' projected rows.
 
     The word embedding and the projections are parameters. PyTorch never holds the tables, which
-    stay on the device and in the dtype that they were loaded with.
+    are the module `embedding`, and stay on the device that they were loaded for.
     """
 
     __module__ = "flash_engram.torch"
@@ -52,7 +54,8 @@ class LongCatEmbedding(torch.nn.Module):
                 f"words and projection: the shapes are {tuple(words.shape)} and "
                 f"{tuple(projection.shape)}, but must be ({expected[0]}, D) and (D, {expected[1]})"
             )
-        self.hasher, self.table = hasher, table
+        self.hasher, self.key, self._home = hasher, ops.register(hasher), torch_device(hasher)
+        self.embedding = Embedding(table)
         self.words = torch.nn.Parameter(words)
         self.projection = torch.nn.Parameter(projection)
 
@@ -68,18 +71,22 @@ class LongCatEmbedding(torch.nn.Module):
         ]
         return cls(hasher, table, words, torch.cat(projections, 1)).to(torch_device(table))
 
-    @torch.compiler.disable
-    def _rows(self, input_ids: Tensor, tokens: Tokens) -> tuple[Tensor, Tensor]:
-        """The tokens' rows side by side, and whether a token has any."""
-        row_ids = self.hasher(input_ids.to(torch_device(self.hasher)), **tokens)
-        return self.table.lookup(row_ids).flatten(-2), row_ids[..., :1] != -1
+    def _row_ids(self, input_ids: Tensor, tokens: Any) -> Tensor:
+        if not needs_operator(input_ids):
+            return self.hasher(input_ids, **tokens)
+        for name in tokens:
+            if name not in ops.TOKENS:
+                raise TypeError(f"{name}: a hasher has no such argument")
+        arrays = [ops.as_tensor(tokens.get(name)) for name in ops.TOKENS]
+        return ops.hash_tokens(self.key, input_ids, *arrays)
 
     def forward(self, input_ids: Tensor, **tokens: Unpack[Tokens]) -> Tensor:
         """The ids' shape plus (D). The keywords are a `Hasher`'s: `past_ids` continues sequences.
 
         A token that is masked, or that the model ignores, gets its word embedding alone.
         """
-        rows, hashed = self._rows(input_ids, tokens)
+        row_ids = self._row_ids(input_ids.to(self._home), tokens)
+        rows, hashed = self.embedding(row_ids).flatten(-2), row_ids[..., :1] != -1
         words = torch.nn.functional.embedding(input_ids, self.words)
         total = words + torch.nn.functional.linear(rows.to(self.projection), self.projection)
         return torch.where(hashed.to(words.device), total / (1 + self.hasher.heads), words)

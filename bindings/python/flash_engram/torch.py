@@ -1,5 +1,4 @@
-"""Modules for PyTorch. `torch.compile`, `torch.export` and CUDA graphs can hold each whole, but for
-`LongCatEmbedding`, whose hash breaks a compiled graph."""
+"""Modules for PyTorch. `torch.compile`, `torch.export` and CUDA graphs can hold each whole."""
 
 from . import _torch_operators  # noqa: F401  (defines them)
 from ._torch_embedding import Embedding
