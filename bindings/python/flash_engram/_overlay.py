@@ -125,6 +125,34 @@ def as_overlays(given: Overlays) -> tuple[Overlay, ...]:
     return tuple(item if isinstance(item, Overlay) else Overlay.load(item) for item in items)
 
 
+def overlays_by_layer(
+    overlays: Iterable[tuple[str, Overlay]], layers: list[int]
+) -> dict[int, list[Overlay]]:
+    """Deals out a model's overlays, each of which comes with its name for a message.
+
+    A table refuses an overlay that has nothing for it, and passes over the parts for other layers.
+    So each gets only its own, and a part that no table would take is refused here.
+    """
+    chosen: dict[int, list[Overlay]] = {layer: [] for layer in layers}
+    for name, overlay in overlays:
+        named = {part.layer for part in overlay.parts}
+        if None in named and len(layers) > 1:
+            raise ValueError(
+                f"{name} does not say which of the layers {layers} it is for; make it with "
+                "fe.Overlay(..., layer=)"
+            )
+        if len(layers) == 1 and len(named - {None}) <= 1:
+            named = {layers[0]}  # the table decides, which goes by the hash where that is known
+        for layer in named:
+            if layer not in chosen:
+                raise ValueError(
+                    f"{name} has rows for layer {layer}, but the model's Engram layers, counted "
+                    f"from 0, are {layers}"
+                )
+            chosen[layer].append(overlay)
+    return chosen
+
+
 def natives(overlays: Iterable[Overlay]) -> list[_native.Overlay]:
     return [overlay._native for overlay in overlays]
 

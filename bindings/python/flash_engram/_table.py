@@ -1,5 +1,6 @@
 """A table whose rows are looked up by id."""
 
+import weakref
 from typing import Any
 
 from . import _native
@@ -53,11 +54,13 @@ class Table(Loaded):
         self._native = native
         self._describe(native.info())
         self._overlays = list(overlays)
+        self._watchers: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Modules that add rows of their own. Their `expect_overlays` may refuse a change."""
 
     def _view(self, native: _native.Table) -> "Table":
         """`native` is this table as a layer sees it, so an overlay set on either is on both."""
         view = Table(native)
-        view._overlays = self._overlays
+        view._overlays, view._watchers = self._overlays, self._watchers
         return view
 
     @classmethod
@@ -111,6 +114,8 @@ class Table(Loaded):
         On CUDA it happens in the stream's order and waits for that, and captured graphs see it.
         """
         overlays = as_overlays(overlay)
+        for watcher in self._watchers:
+            watcher.expect_overlays(overlays)
         stream = current_stream(self._cuda_index, stream)
         _native.set_overlay(self._native, natives(overlays), stream)
         self._overlays[:] = overlays

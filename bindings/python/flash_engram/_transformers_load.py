@@ -19,7 +19,7 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from ._checkpoint import inspect
 from ._errors import CheckpointError
 from ._origin import Origin, local_path
-from ._overlay import Overlay
+from ._overlay import Overlay, overlays_by_layer
 from ._safetensors import File
 from ._table_tensors import CODEBOOK, OVERLAID, TRAINED
 from ._transformers_fuse import CurrentEngram
@@ -84,7 +84,7 @@ def load_model(
             )
     files = [File(Path(path).absolute()) for path in paths]
     layers = {decoder.ple.layer_idx: decoder for decoder in stock_decoders(model)}
-    overlays = _overlays_by_layer(request.overlays, list(layers))
+    overlays = overlays_by_layer((("overlay: it", each) for each in request.overlays), list(layers))
     result = _load_all_but_tables(load, files, layers)
     entry = _entry_of(files, model.config, load_config.sharded_metadata, request.variant)
     for layer, decoder in layers.items():
@@ -147,19 +147,6 @@ def load_adapter(
                     raise CheckpointError(f"{paths[0]}: trained rows must be in a safetensors file")
                 skipped.discard(prefix + rest)
     return result
-
-
-def _overlays_by_layer(overlays: Iterable[Overlay], layers: list[int]) -> dict[int, list[Overlay]]:
-    """A table passes over the parts for other layers, so those for none are refused here."""
-    chosen: dict[int, list[Overlay]] = {layer: [] for layer in layers}
-    for overlay in overlays:
-        named = {part.layer for part in overlay.parts}
-        for layer in layers if len(named) == len(layers) == 1 else named:
-            if layer not in chosen:
-                what = "names no layer" if layer is None else f"has rows for layer {layer}"
-                raise ValueError(f"overlay: it {what}, but the model's Engram layers are {layers}")
-            chosen[layer].append(overlay)
-    return chosen
 
 
 def _load_all_but_tables(load: Any, files: list[File], layers: Iterable[int]) -> Any:
@@ -294,7 +281,13 @@ def check_derived_hashes(model: Any) -> None:
 
 
 def _expect_same_hash(path: Path, layer: int, ours: Any) -> None:
-    theirs = inspect(path, layer)["layers"][0]
+    summary = inspect(path, layer)
+    theirs = summary.get("tables", summary["layers"])[0]
+    if not theirs["multipliers"]:
+        raise CheckpointError(
+            f"{path}: nothing tells which hash this table is for; give its model's folder, or a "
+            "layer that was converted from that"
+        )
     for name, buffer in (
         ("multipliers", ours.layer_multipliers),
         ("head_sizes", ours.ngram_heads_vocab_sizes),

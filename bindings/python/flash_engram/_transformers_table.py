@@ -16,8 +16,10 @@ from torch import Tensor
 from ._origin import Origin
 from ._overlay import Overlay
 from ._safetensors import File
+from ._table import Table
 from ._table_tensors import CODEBOOK, OVERLAID, TRAINED
 from ._torch_embedding import Embedding
+from ._transformers_peft import guard_weighted_adapters
 
 TABLE = "ple_embedding.ngram_embedding."
 """Under a layer's prefix, like the next."""
@@ -88,7 +90,8 @@ class Folder:
             if names:
                 (self.path / link).symlink_to(file.path)
                 index |= dict.fromkeys(names, link)
-        (self.path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
+        view = {"weight_map": index, "flash_engram_listed_only": True}
+        (self.path / "model.safetensors.index.json").write_text(json.dumps(view))
         return self.path
 
     def __deepcopy__(self, memo: object) -> "Folder":
@@ -124,6 +127,34 @@ class NgramTable(Embedding):
     @property
     def origin(self) -> Origin:
         return self._origin
+
+    def _hold(self, table: Table) -> None:
+        if hasattr(self, "table"):
+            self.table._watchers.discard(self)
+        super()._hold(table)
+        table._watchers.add(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For a copy, such as an adapter's."""
+        super().__setstate__(state)
+        self.table._watchers.add(self)
+
+    def _resize(self, ids: Tensor) -> torch.nn.Parameter:
+        guard_weighted_adapters()
+        return super()._resize(ids)
+
+    def expect_overlays(self, overlays: tuple[Overlay, ...]) -> None:
+        """What is trained is added to the row as it is now, so no replacement may come or go."""
+        if self.trained_ids is None:
+            return
+        replaced = rows_in(set(overlays) ^ set(self.table.overlays), self.layer, "replace")
+        both = replaced[torch.isin(replaced, self.trained_ids.cpu())]
+        if len(both):
+            raise ValueError(
+                f"overlay: row {int(both[0])} of layer {self.layer} is trained, and that would be "
+                "added to other values if an overlay that replaces it were set or removed; load "
+                'the model with engram={"overlay": ...}, or with fused=True'
+            )
 
     def overlaid_ids(self) -> Tensor:
         """The rows that `table` does not give as they are stored."""

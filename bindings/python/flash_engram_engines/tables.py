@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import flash_engram as fe
+from flash_engram._overlay import overlays_by_layer
 
 from .settings import NAME, Settings, refusal
 
@@ -87,28 +88,6 @@ class ServedTable:
         self.table.advise(hasher(ids.clip(0, hasher.vocab_size - 1)[None])[0, history:])
 
 
-def _overlays_by_layer(files: Sequence[str], layers: list[int]) -> dict[int, list[fe.Overlay]]:
-    """A table refuses an overlay that has nothing for it, and ignores the parts for other layers.
-    So each gets only its own, and a part that no table would take is refused here."""
-    chosen: dict[int, list[fe.Overlay]] = {layer: [] for layer in layers}
-    for file in files:
-        overlay = fe.Overlay.load(file)
-        named = {part.layer for part in overlay.parts}
-        if None in named and len(layers) > 1:
-            raise refusal(
-                f"the overlay {file} does not say which of the layers {layers} it is for; make it "
-                "with fe.Overlay(..., layer=)"
-            )
-        for layer in {layers[0] if layer is None else layer for layer in named}:
-            if layer not in chosen:
-                raise refusal(
-                    f"the overlay {file} has rows for layer {layer}, but the model's Engram "
-                    f"layers, counted from 0, are {layers}"
-                )
-            chosen[layer].append(overlay)
-    return chosen
-
-
 class ServedTables(dict[int, ServedTable]):
     """By layer. A rank of a pipeline has only those of its own layers."""
 
@@ -116,7 +95,11 @@ class ServedTables(dict[int, ServedTable]):
         """`layers` are all of the model's that have a table."""
         self.settings = settings
         self.is_open = False
-        self._overlays = _overlays_by_layer(settings.overlay, layers)
+        named = [(f"the overlay {file}", fe.Overlay.load(file)) for file in settings.overlay]
+        try:
+            self._overlays = overlays_by_layer(named, layers)
+        except ValueError as error:
+            raise refusal(str(error)) from None
         self._logger = logger
 
     def add(self, table: ServedTable) -> ServedTable:

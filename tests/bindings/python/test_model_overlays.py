@@ -147,11 +147,93 @@ def test_an_overlay_goes_to_its_layer(torch, theirs, device, tmp_path):
     weight += values
     ours = from_pretrained(tmp_path / "base", engram={"overlay": fe.Overlay(ids, values, layer=1)})
     assert_same(logits(ours), logits(theirs))
-    for layer, message in (None, "names no layer"), (2, "has rows for layer 2"):
+    for layer, message in (None, "does not say which of the layers"), (2, "has rows for layer 2"):
         with pytest.raises(ValueError, match=f"^overlay: it {message}"):
             from_pretrained(
                 tmp_path / "base", engram={"overlay": fe.Overlay(ids, values, layer=layer)}
             )
+
+
+@pytest.mark.devices("cpu")
+def test_the_only_table_does_not_take_another_layers_overlay(torch, device, tmp_path):
+    (theirs := models.text_model(ple_layer_ids=[2])).save_pretrained(tmp_path)
+    weight = models.table_weight(theirs)
+    rows = torch.arange(len(weight)), torch.randn_like(weight)
+    weight += rows[1]
+    ours = from_pretrained(tmp_path, engram={"overlay": fe.Overlay(*rows)})
+    assert_same(logits(ours), logits(theirs))
+    with pytest.raises(ValueError, match="^overlay: it is for layer 0, but the table"):
+        from_pretrained(tmp_path, engram={"overlay": fe.Overlay(*rows, layer=0)})
+
+
+@pytest.mark.parametrize("through", ["itself", "a copy", "an adapter"])
+def test_a_later_overlay_cannot_replace_a_trained_row(torch, theirs, device, tmp_path, through):
+    from flash_engram.transformers import fuse
+
+    ours = from_pretrained(tmp_path / "base").to(device)
+    table = tables(ours)[1].table
+    if through == "an adapter":
+        ours.add_adapter(pytest.importorskip("peft").LoraConfig(target_modules=["key_proj"]))
+    if through == "a copy":
+        ours = copy.deepcopy(ours)
+    teach(ours, theirs, texts(2))
+    trained, weight = tables(ours)[1].trained_ids.cpu(), models.table_weight(theirs)
+    others = torch.arange(len(weight))[~torch.isin(torch.arange(len(weight)), trained)]
+    replacing = fe.Overlay(trained[3:4], weight[:1], "replace")
+    with pytest.raises(ValueError, match=f"^overlay: row {trained[3]} of layer 1 is trained"):
+        table.set_overlay(replacing)
+    assert table.overlays == ()
+
+    weight[others] = torch.randn_like(weight[others])
+    weight[trained] += 1
+    added = fe.Overlay(trained, torch.ones_like(weight[trained]))
+    table.set_overlay([fe.Overlay(others, weight[others], "replace"), added])
+    assert_same(logits(ours), logits(theirs))
+    if through == "itself":
+        fuse(ours).model.layers[1].engram.layer.embedding.set_overlay(replacing)
+
+
+@pytest.mark.devices("cpu")
+def test_an_overlay_that_has_replaced_a_checkpoints_row_stays(torch, theirs, device, tmp_path):
+    ours = from_pretrained(tmp_path / "base")
+    teach(ours, theirs, texts(2))
+    ours.save_pretrained(tmp_path / "taught")
+    ids, weight = tables(ours)[1].trained_ids, models.table_weight(theirs)
+    weight[ids] = torch.randn_like(weight[ids])
+    overlay = fe.Overlay(ids, weight[ids], "replace", layer=1)
+    ours = from_pretrained(tmp_path / "taught", engram={"overlay": overlay})
+    tables(ours)[1].table.set_overlay(overlay)
+    with pytest.raises(ValueError, match="of layer 1 is trained"):
+        tables(ours)[1].table.set_overlay(None)
+    assert_same(logits(ours), logits(theirs))
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("method", ["lora", "ia3"])
+def test_a_weighted_adapter_does_not_leave_rows_out(theirs, device, tmp_path, method):
+    import peft
+
+    def config():
+        if method == "lora":
+            return peft.LoraConfig(target_modules=["key_proj"])
+        return peft.IA3Config(target_modules=["key_proj"], feedforward_modules=[])
+
+    untaught, taught = (
+        logits(theirs),
+        peft.get_peft_model(from_pretrained(tmp_path / "base"), config()),
+    )
+    teach(taught, theirs, texts(2))
+    taught.save_pretrained(tmp_path / "rows")
+    ours = peft.get_peft_model(from_pretrained(tmp_path / "base"), config(), "plain")
+    ours.add_adapter("other", config())
+    ours.load_adapter(tmp_path / "rows", "rows")
+    for names in ["rows"], ["rows", "plain"], ["plain", "rows"]:
+        with pytest.raises(ValueError, match="^adapters: 'rows' has trained rows"):
+            ours.add_weighted_adapter(names, [1.0] * len(names), "both")
+        assert "both" not in ours.peft_config
+    ours.add_weighted_adapter(adapters=["plain", "other"], weights=[0.5, 0.5], adapter_name="both")
+    ours.set_adapter("both")
+    assert_same(logits(ours), untaught)
 
 
 @pytest.mark.devices("cpu")
