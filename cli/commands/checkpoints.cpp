@@ -47,6 +47,12 @@ void print_sizes(const nlohmann::ordered_json& layer, const Room& room) {
   for (const auto& [bytes, name] : sizes) print(name, bytes);
 }
 
+void print_table(const nlohmann::ordered_json& of) {
+  fmt::print("  table         {} rows of {}, {}, {}\n", count_text(of.at("table_rows")),
+             of.at("row_width").get<int64_t>(), of.at("table_format").get<std::string>(),
+             bytes_text(of.at("table_bytes")));
+}
+
 void print_layer(const nlohmann::ordered_json& layer) {
   const auto number = [&](const char* key) { return layer.at(key).get<int64_t>(); };
   const auto text = [&](const char* key) { return layer.at(key).get<std::string>(); };
@@ -57,8 +63,7 @@ void print_layer(const nlohmann::ordered_json& layer) {
              text("dtype"));
   fmt::print("  n-grams       up to {} tokens, {} rows a token, vocabulary of {}\n",
              number("order"), number("heads"), count_text(number("vocab_size")));
-  fmt::print("  table         {} rows of {}, {}, {}\n", count_text(number("table_rows")),
-             number("row_width"), text("table_format"), size("table_bytes"));
+  print_table(layer);
   fmt::print("  projection    {} x {}, {}\n", (number("streams") + 1) * number("width"),
              number("heads") * number("row_width"), text("projection_format"));
   fmt::print("  convolution   {}\n", number("conv_kernel") == 0
@@ -86,6 +91,11 @@ void inspect(const InspectOptions& options) {
   for (const auto& layer : checkpoint.at("layers")) {
     print_layer(layer);
     print_sizes(layer, room);
+  }
+  for (const auto& table : checkpoint.value("tables", nlohmann::ordered_json::array())) {
+    fmt::print("\ntensor {}, without a layer\n", table.at("tensor").dump());
+    print_table(table);
+    print_sizes(table, room);
   }
 }
 

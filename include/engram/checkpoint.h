@@ -17,7 +17,11 @@
  *     "converted_bytes": {"trellis2": ..., ...}}]}
  *
  * weight_bytes is all but the table, once loaded; memory_bytes is both. converted_bytes has the
- * table's size in each type that it can be converted to. */
+ * table's size in each type that it can be converted to.
+ *
+ * A file of tables alone has the family "matrix", no layers, and a list "tables". Each has
+ * "tensor", "row_width", "converted_bytes" and the keys from "multipliers" to "table_bytes"; the
+ * hash's two lists are empty unless the file and a config beside it tell them. */
 ENGRAM_API engram_status engram_checkpoint_inspect(const engram_source* source, const char** json);
 
 /* For downloading no more than a layer needs. Given a folder that so far holds config.json and any

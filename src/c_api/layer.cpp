@@ -19,14 +19,15 @@ engram::ActivationArgs to_activations(const engram_activations* given) {
   return {to_tensor("hidden", in.hidden), to_tensor("out", in.out), to_tensor("gates", in.gates)};
 }
 
-/// Another layer's table may well have rows enough. The multipliers prove nothing: a table's side
-/// file lacks the stored ones, and has those that the config gives.
-void expect_same_heads(const engram::TableIdentity& table, const engram::LayerDescription& layer) {
-  if (table.head_sizes.empty() || table.head_sizes == layer.hash.sizes) return;
+/// Another layer's table may well have rows enough.
+void expect_same_hash(const engram::TableIdentity& table, const engram::HashDescription& hash) {
+  const bool same_sizes = table.head_sizes == hash.sizes;
+  if (table.head_sizes.empty() || (same_sizes && table.multipliers == hash.multipliers)) return;
   engram::bad_value(
-      "table: it comes from layer {} of its checkpoint, whose heads have other sizes than this "
-      "layer's, so tokens would read wrong rows; if that is meant, open it by its tensor's name",
-      table.layer);
+      "table: it comes from layer {} of its checkpoint, whose {} than this layer's, so tokens "
+      "would "
+      "read wrong rows; if that is meant, open it by its tensor's name",
+      table.layer, same_sizes ? "hash has other multipliers" : "heads have other sizes");
 }
 
 }  // namespace
@@ -40,7 +41,7 @@ engram_status engram_layer_load(const engram_source* source, const engram_layer_
     if (how.given_table) given = {how.given_table->format(), how.given_table->held().total};
     const engram::LayerDescription what =
         engram::read_checkpoint(engram::to_source(source), how.given_table ? &given : nullptr);
-    if (how.given_table) expect_same_heads(how.given_table->overlay().table(), what);
+    if (how.given_table) expect_same_hash(how.given_table->overlay().table(), what.hash);
     result = engram::new_layer(what, how, options);
   });
 }

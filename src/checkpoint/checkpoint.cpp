@@ -102,6 +102,13 @@ HashDescription readable_hash(const Container& container, int32_t layer) {
   }
 }
 
+TableDescription table_in(const Container& container, std::optional<int32_t> layer) {
+  if (const auto name = lone_table(container, layer)) return named_table(container, *name);
+  TableDescription table = LayerReader(container, layer, kTablePart).table();
+  table.hash = readable_hash(container, table.layer);
+  return table;
+}
+
 /// Backends hold an FP8 projection as it is, and any other in the layer's type.
 int64_t weight_bytes(const LayerDescription& d) {
   return projection_bytes(d.mixer, d.dtype) +
@@ -117,6 +124,24 @@ JsonObject converted_bytes(const StoredMatrix& table) {
   return sizes;
 }
 
+void add_summary(const HashDescription& hash, const StoredMatrix& table, JsonObject& summary) {
+  summary.set("multipliers", hash.multipliers)
+      .set("head_sizes", hash.sizes)
+      .set("table_format", name_of(table.format))
+      .set("table_rows", table.rows)
+      .set("table_shards", static_cast<int64_t>(table.shards.size()))
+      .set("table_bytes", table.bytes());
+}
+
+JsonObject summary_of(const std::string& name, const TableDescription& table) {
+  JsonObject summary;
+  summary.set("tensor", name.ends_with(".weight") ? name.substr(0, name.rfind('.')) : name)
+      .set("row_width", table.matrix.format.width);
+  add_summary(table.hash, table.matrix, summary);
+  summary.set("converted_bytes", converted_bytes(table.matrix));
+  return summary;
+}
+
 JsonObject summary_of(const LayerDescription& d) {
   JsonObject summary;
   summary.set("layer", d.layer)
@@ -128,14 +153,9 @@ JsonObject summary_of(const LayerDescription& d) {
       .set("row_width", d.mixer.shape.row_width)
       .set("conv_kernel", d.mixer.shape.conv_kernel)
       .set("dilation", d.mixer.shape.dilation)
-      .set("vocab_size", d.hash.vocab_size)
-      .set("multipliers", d.hash.multipliers)
-      .set("head_sizes", d.hash.sizes)
-      .set("table_format", name_of(d.table.format))
-      .set("table_rows", d.table.rows)
-      .set("table_shards", static_cast<int64_t>(d.table.shards.size()))
-      .set("table_bytes", d.table.bytes())
-      .set("projection_format", name_of(d.mixer.projection[0].format))
+      .set("vocab_size", d.hash.vocab_size);
+  add_summary(d.hash, d.table, summary);
+  summary.set("projection_format", name_of(d.mixer.projection[0].format))
       .set("weight_bytes", weight_bytes(d))
       .set("memory_bytes", weight_bytes(d) + d.table.bytes())
       .set("converted_bytes", converted_bytes(d.table));
@@ -147,6 +167,7 @@ JsonObject summary_of(const LayerDescription& d) {
 LayerDescription read_checkpoint(const CheckpointSource& source, const StoredMatrix* table) {
   expect_no_tensor(source);
   const Container container = open_container(source.path);
+  if (!tables_alone(container).empty()) throw TablesAlone(container);
   const LayerReader reader(container, source.layer,
                            table != nullptr ? kHashPart | kMixerPart : kAllParts);
   LayerDescription d = reader.describe(table);
@@ -163,12 +184,7 @@ TableDescription read_table(const CheckpointSource& source) {
     bad_value("layer: found {}, but it must be left out when a tensor is named", *source.layer);
   }
   const Container container = open_container(source.path);
-  if (source.tensor) return named_table(container, *source.tensor);
-  if (!source.layer && is_converted_matrix(container)) return named_table(container, "table");
-  if (const auto name = lone_table(container)) return named_table(container, *name);
-  TableDescription table = LayerReader(container, source.layer, kTablePart).table();
-  table.hash = readable_hash(container, table.layer);
-  return table;
+  return source.tensor ? named_table(container, *source.tensor) : table_in(container, source.layer);
 }
 
 HashDescription read_hash(const CheckpointSource& source) {
@@ -185,10 +201,20 @@ std::string inspect_checkpoint(const CheckpointSource& source) {
   expect_no_tensor(source);
   Container container = open_container(source.path);
   container.shapes_only = true;
-  std::vector<int64_t> layers = family_of(container).layers(container);
-  if (source.layer) layers = {choose_layer(layers, source.layer)};
   JsonObject result;
   result.set("container", container.kind);
+  if (const Names names = tables_alone(container); !names.empty()) {
+    result.set("family", kMatrixFamily).set("layers", Names{});
+    if (source.layer) table_in(container, source.layer);  // refuses a layer that is not there
+    for (const std::string& name : names) {
+      const std::optional<int32_t> layer = layer_in(name) ? layer_in(name) : source.layer;
+      if (source.layer && layer != source.layer && names.size() > 1) continue;
+      result.append("tables", summary_of(name, table_in(container, layer)));
+    }
+    return result.dump(2);
+  }
+  std::vector<int64_t> layers = family_of(container).layers(container);
+  if (source.layer) layers = {choose_layer(layers, source.layer)};
   for (const int64_t layer : layers) {
     const LayerDescription description =
         LayerReader(container, static_cast<int32_t>(layer), kAllParts).describe(nullptr);

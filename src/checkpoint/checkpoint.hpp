@@ -21,7 +21,7 @@ struct CheckpointSource {
 // open. Only read_table takes `source.tensor`.
 
 /// A given `table` takes the place of the checkpoint's own, which need not be there. Only its
-/// format and its rows are looked at.
+/// format and its rows are looked at. Throws TablesAlone for a file that has nothing else.
 LayerDescription read_checkpoint(const CheckpointSource& source,
                                  const StoredMatrix* table = nullptr);
 

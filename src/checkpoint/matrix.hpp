@@ -60,8 +60,9 @@ StoredMatrix read_joined_table(const Container& container, const std::vector<std
 /// Whether there are codes for read_table_matrix().
 bool has_table_matrix(const Container& container, const std::string& stem);
 
-/// The name for read_named_matrix(), if all of the container's tensors belong to one matrix.
-std::optional<std::string> only_matrix(const Container& container);
+/// The names for read_named_matrix(), if all of the container's tensors belong to one matrix, or to
+/// the tables of several layers. Else none.
+Names only_matrices(const Container& container);
 
 /// Any matrix as a table, by its tensor's name with or without .weight.
 StoredMatrix read_named_matrix(const Container& container, const std::string& name);

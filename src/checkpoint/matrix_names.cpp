@@ -256,18 +256,23 @@ bool has_table_matrix(const Container& container, const std::string& stem) {
          container.has(codes_name(container, prefix)) || find_named_parts(container, prefix);
 }
 
-std::optional<std::string> only_matrix(const Container& container) {
-  const std::vector<std::string> names = container.names("");
-  if (names.empty() || !container.unread.empty()) return {};
-  if (names.size() == 1) return names[0];
-  const auto module_of = [](const std::string& name) {
-    return without_shard(name.substr(0, name.rfind('.') + 1));
+Names only_matrices(const Container& container) {
+  Names names = container.names("");
+  if (!container.unread.empty()) return {};
+  if (names.size() <= 1) return names;
+  const auto is_of_a_table = [](const std::string& module) {
+    return module.find("gram") != module.npos &&
+           (module.ends_with("embedding.") || module.ends_with("embed."));
   };
-  const std::string prefix = module_of(names[0]);
-  if (!std::ranges::all_of(names, [&](const auto& name) { return module_of(name) == prefix; })) {
-    return {};
+  Names modules;
+  for (const std::string& name : names) {
+    const std::string module = without_shard(name.substr(0, name.rfind('.') + 1));
+    if (!modules.empty() && module == modules.back()) continue;
+    if (!modules.empty() && !(is_of_a_table(module) && is_of_a_table(modules.back()))) return {};
+    modules.push_back(module);
   }
-  return prefix + "weight";
+  for (std::string& module : modules) module += "weight";
+  return modules;
 }
 
 StoredMatrix read_named_matrix(const Container& container, const std::string& name) {

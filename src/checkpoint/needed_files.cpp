@@ -143,7 +143,8 @@ std::string next_files(CheckpointSource source, unsigned parts, const Names& lis
   Container& container = opened.container;
   container.shapes_only = true;
   if (container.metadata[kConvertedKey]) return answer({}, opened.name);
-  if (parts == kTablePart && !source.tensor) source.tensor = lone_table(container);
+  if ((parts & kMixerPart) != 0 && !tables_alone(container).empty()) return answer({}, opened.name);
+  if (parts == kTablePart && !source.tensor) source.tensor = lone_table(container, source.layer);
 
   Names files;
   const auto add_awaited = [&](const NameSet& names) {

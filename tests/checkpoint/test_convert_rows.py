@@ -113,5 +113,5 @@ def test_a_matrix_alone(tmp_path, target, rng, table_type):
     [{"layer": 1}, {"zero_centered_norms": True}, {"token_map": np.arange(4, dtype=np.int32)}],
 )
 def test_a_matrix_takes_no_option_of_a_layer(checkpoint, target, option):
-    with pytest.raises(ValueError, match=f"^{next(iter(option))}: .*when a tensor is named"):
+    with pytest.raises(ValueError, match=f"^{next(iter(option))}: .*must be left out"):
         fe.convert(checkpoint, target, tensor=TABLE, **option)

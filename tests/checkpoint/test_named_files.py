@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import qwen_config, qwen_model, qwen_tensors, write_qwen
+from support import QWEN_PREFIX, qwen_config, qwen_model, qwen_tensors, write_qwen
 from support.containers import onnx_export, write_gguf, write_onnx
 from support.formats import write_checkpoint
 from support.opening import LFS_POINTER, assert_opens, assert_refused
@@ -69,6 +69,27 @@ def test_without_an_index_no_part_may_be_missing(tmp_path, model):
     from_zero.unlink()
     for path in (tmp_path, first):
         assert_refused(path, f"{second.name}: .* missing, and there is no index")
+
+
+def test_tensors_that_the_index_omits(tmp_path, model):
+    def write(*more):
+        parts = (
+            {f"other.{i}": np.ones(1), "twice": np.ones(1)} | each for i, each in enumerate(more)
+        )
+        write_checkpoint(tmp_path, qwen_config(model), tensors, *parts)
+        index = json.loads((tmp_path / INDEX).read_text())
+        for name in {"twice"}.union(*more):
+            del index["weight_map"][name]
+        (tmp_path / INDEX).write_text(json.dumps(index))
+
+    tensors, name = qwen_tensors(model), QWEN_PREFIX + "ple_embedding.layer_multipliers"
+    multipliers = {name: tensors.pop(name)}
+    write(multipliers, {})
+    assert_opens(tmp_path, model)
+    write(multipliers, {QWEN_PREFIX + "key_proj.bias": np.ones(3)})
+    assert_refused(tmp_path, "key_proj.bias is not one that FlashEngram can apply")
+    write(multipliers, multipliers)
+    assert_refused(tmp_path, "both have the tensor .*layer_multipliers")
 
 
 def test_a_config_under_another_name(tmp_path, model):

@@ -1,11 +1,13 @@
 """Tables in files that no index lists."""
 
+import dataclasses
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_accurate, qwen_config, qwen_tensors, write_safetensors
+from support import QWEN_PREFIX, assert_accurate, qwen_config, qwen_tensors, write_safetensors
 from support.command import engram, engram_error
 from support.containers import add_blocks, finish_gguf, gguf_blocks
 from support.deepseek_gguf import start_gguf
@@ -48,6 +50,30 @@ def test_what_mtplx_itself_writes():
 def test_deepseek(device, tmp_path, write):
     for index, model in write(tmp_path).items():
         assert_opens(tmp_path, model, device, layer=index)
+
+
+@pytest.mark.parametrize("with_config", [True, False])
+def test_a_file_of_several_tables(tmp_path, with_config):
+    models, path = write_exl3_deepseek(tmp_path), tmp_path / "ngram_embedding.safetensors"
+    if not with_config:
+        (tmp_path / "config.json").unlink()
+    found = [(table["tensor"], table["table_rows"]) for table in fe.inspect(path)["tables"]]
+    assert found == [(f"layers.{i}.engram.embed", len(m.table)) for i, m in models.items()]
+    assert fe.inspect(path, 14)["tables"] == fe.inspect(path)["tables"][1:]
+    for call in lambda: fe.convert(path, tmp_path / "out"), lambda: fe.inspect(path, 2):
+        with pytest.raises(ValueError, match=r"^layer: .* counted from 0: 1, 14"):
+            call()
+    fe.convert(path, tmp_path / "out", layer=14)
+    table = fe.Table.load(tmp_path / "out", dtype="float32")
+    np.testing.assert_array_equal(table.lookup(np.arange(table.rows)), models[14].table)
+
+
+@pytest.mark.parametrize("file", ["ngram_table.bin", "ngram-table.safetensors"])
+def test_inspect_on_a_side_file(tmp_path, file):
+    model = (write_mlx_serve if file.endswith(".bin") else write_mtplx)(tmp_path)
+    (table,) = fe.inspect(tmp_path / file)["tables"]
+    assert (table["table_rows"], table["row_width"]) == model.table.shape
+    assert table["table_format"] == "affine4"
 
 
 def test_what_a_side_file_must_be(tmp_path):
@@ -106,6 +132,30 @@ def test_the_message_for_a_missing_table(apart, model):
     found = r"look like a table: Model-Engram-IQ4_NL.gguf, ple-table-1.safetensors\. .*Table.load"
     assert_refused(folder, f"ngram_embedding.weight is missing; in the folder, these {found}")
     assert_opens(folder, model, table=fe.Table.load(apart, device="reference"))
+
+
+def test_no_constants_are_derived_for_a_table_alone(apart):
+    """The model's own are random, and so not those of its config."""
+    with pytest.raises(
+        fe.CheckpointError, match="layer_multipliers, which the model's other files"
+    ):
+        fe.Hasher.load(apart)
+
+
+def test_the_constants_may_be_in_the_tables_file(tmp_path, model, rng):
+    tensors = qwen_tensors(model)
+    table = {n: tensors.pop(n) for n in [*tensors] if n.startswith(QWEN_PREFIX + "ple_embedding.")}
+    write_checkpoint(tmp_path, qwen_config(model), tensors)
+    write_safetensors(path := tmp_path / "ple-table.safetensors", table)
+    other = dataclasses.replace(model, multipliers=model.multipliers + 2)
+    write_safetensors(tmp_path / "another-model.safetensors", qwen_tensors(other))
+    ids, _ = model.inputs(rng, (2, 9))
+    for named in tmp_path, tmp_path / "model.safetensors", path:
+        np.testing.assert_array_equal(fe.Hasher.load(named)(ids), model.row_ids(ids))
+    assert_opens(tmp_path, model, table=fe.Table.load(path, device="reference"))
+    shutil.copy(path, tmp_path / "ple-table-2.safetensors")
+    with pytest.raises(fe.CheckpointError, match="nothing tells whether they are .*table-2"):
+        fe.Hasher.load(tmp_path)
 
 
 def test_a_gguf_of_the_table_alone(tmp_path, rng):

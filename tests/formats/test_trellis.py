@@ -5,10 +5,11 @@ import dataclasses
 import numpy as np
 import pytest
 from support import assert_accurate
+from support.command import engram
 from support.formats import TABLE
 from support.opening import assert_opens, assert_refused
 from support.tables import assert_rows
-from support.trellis import EXL3_FILE, ngq2_entries, write_exl3, write_ngq2
+from support.trellis import EXL3_FILE, ngq2_entries, read_by_exllamav3, write_exl3, write_ngq2
 
 import flash_engram as fe
 
@@ -89,6 +90,38 @@ def test_exl3s_file_alone(tmp_path, shards):
     alone = (tmp_path / "model" / EXL3_FILE).rename(tmp_path / "table.safetensors")
     for table in (beside, fe.Table.load(alone), fe.Table.load(alone, TABLE)):
         np.testing.assert_array_equal(table.lookup(ids), model.table)
+    with pytest.raises(ValueError, match=r"^layer: found 14"):
+        fe.Table.load(alone, layer=14)
+
+
+@pytest.mark.parametrize("where", ["in its model", "alone", "alone in a folder"])
+def test_inspect_and_convert_take_exl3s_file(tmp_path, where):
+    model, path = write_exl3(tmp_path / "model", 4, 32), tmp_path / "model" / EXL3_FILE
+    if where != "in its model":
+        path = path.rename(tmp_path / EXL3_FILE)
+        path = path if where == "alone" else tmp_path
+    summary = fe.inspect(path)
+    (table,), rows = summary["tables"], len(model.table)
+    assert (summary["family"], summary["layers"], table["tensor"]) == ("matrix", [], TABLE)
+    assert (table["table_format"], table["table_bytes"]) == ("trellis4", rows * 18)
+    assert table["multipliers"] == (model.multipliers.tolist() if where == "in its model" else [])
+    assert f"{rows} rows of 32, trellis4" in engram("inspect", path)
+    with pytest.raises(fe.CheckpointError, match="matrix alone, and no layer; give its model's"):
+        fe.Layer.load(path)
+
+    (out := tmp_path / "out").mkdir()
+    engram("convert", path, out / "same")
+    fe.convert(out / "same", out / "wide", "bf16")
+    assert fe.inspect(out / "wide")["tables"][0]["table_bytes"] == rows * 64
+    for name, expected in ("same", model.table), ("wide", model.table.astype("bfloat16")):
+        found = fe.Table.load(out / name, dtype="float32").lookup(np.arange(rows))
+        np.testing.assert_array_equal(found, expected.astype(np.float32))
+    if where == "in its model":
+        fe.convert(path, out / EXL3_FILE)
+        np.testing.assert_array_equal(read_by_exllamav3(out / EXL3_FILE), model.table)
+    else:
+        with pytest.raises(ValueError, match="the source does not tell them"):
+            fe.convert(path, out / EXL3_FILE)
 
 
 def test_a_shard_of_exl3_does_not_know_its_heads(tmp_path):

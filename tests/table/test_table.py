@@ -1,5 +1,6 @@
 """A table on its own, and as a part of layers."""
 
+import dataclasses
 import gc
 import os
 import subprocess
@@ -181,6 +182,12 @@ def test_the_larger_table_of_another_layer(checkpoint, model, tmp_path):
     for table, rows in ((fe.Table.load(theirs, "table"), other), (fe.Table.load(ours), model)):
         layer = fe.Layer.load(checkpoint, table=table)
         np.testing.assert_array_equal(layer.lookup([3, 90]), rows.table[[3, 90]])
+
+
+def test_a_table_of_the_same_size_for_other_multipliers(checkpoint, model, tmp_path):
+    other = write_qwen(tmp_path, dataclasses.replace(model, multipliers=model.multipliers + 2))
+    with pytest.raises(ValueError, match=r"^table: .* hash has other multipliers"):
+        fe.Layer.load(checkpoint, table=fe.Table.load(other))
 
 
 def test_a_name_is_not_taken_for_a_longer_one(tmp_path):

@@ -32,7 +32,8 @@ def _table_type(name: str | None) -> str | None:
 
 def inspect(path: StrPath, layer: int | None = None) -> dict[str, Any]:
     """The family of a local checkpoint, and under "layers" each layer's shapes, table format and
-    memory needed. Reads only headers and small weights."""
+    memory needed. A file of tables alone has them under "tables". Reads only headers and small
+    weights."""
     summary: dict[str, Any] = json.loads(_native.inspect(local_source("path", path, layer)))
     return summary
 
@@ -85,7 +86,8 @@ def convert(
         target: The file. Its name appears only once it is whole.
         table_type: "fp8", "mxfp8", "nvfp4", "mxfp4", "bf16", or "trellis2" to "trellis8". None
             keeps the table as it is. A conversion to a trellis code goes on where it was stopped.
-        tensor: The name of a matrix to write alone, for `Table.load`.
+        tensor: The name of a matrix to write alone, for `Table.load`. A file that has only a
+            table needs none.
         overlay: Rows to merge into the table.
         device: What searches for trellis codes: "cpu", or a CUDA device.
         overwrite: Whether `target` may replace a file. It never replaces or hides the source's.

@@ -158,13 +158,15 @@ class Opener {
   void open_safetensors(const Names& names) {
     folder_.expect_fetched({config_});
     folder_.expect_fetched(names);
+    IndexedParts parts;
     for (const std::string& name : names) {
       if (name.ends_with(".json")) {
-        read_safetensors_index(*folder_.open(name), container_);
+        parts.merge(read_safetensors_index(*folder_.open(name), container_));
       } else {
         read_safetensors(folder_.open(name), container_);
       }
     }
+    add_unlisted_tensors(parts, container_);
     if (container_.metadata[kOverlayKey]) {
       bad_checkpoint("{}: this is an overlay, which changes rows of a table, and no checkpoint",
                      container_.path);

@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/containers/safetensors.hpp"
-#include "checkpoint/families/family.hpp"
+#include "checkpoint/families/side_tables.hpp"
 #include "checkpoint/matrix.hpp"
 #include "checkpoint/overlay_file.hpp"
 #include "checkpoint/small_weights.hpp"
@@ -24,12 +24,7 @@ Json header_of(const Container& container) {
 }
 
 std::vector<int64_t> layers(const Container& container) {
-  if (is_converted_matrix(container)) {
-    bad_checkpoint(
-        "{}: the file has a matrix alone, and no layer; open it as a table, or convert its tensor "
-        "'table'",
-        container.path);
-  }
+  if (is_converted_matrix(container)) throw TablesAlone(container);
   return {header_of(container)["layer"].integer(0, INT32_MAX)};
 }
 

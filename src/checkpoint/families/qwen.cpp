@@ -88,7 +88,20 @@ int64_t position_of(const Container& container, int32_t layer) {
 /// Without the multipliers, which a table does not need, unless they are in the table's file.
 HashTensors head_tensors(const Container& container, const std::string& stem) {
   if (auto beside_table = exl3_hash_tensors(container, stem + kTable)) return *beside_table;
+  if (container.names(stem + kEmbedding).empty()) {
+    return hash_tensors_beside(container, stem, {kMultipliers, kSizes, kOffsets});
+  }
   return {.sizes = container.find(stem + kSizes), .offsets = container.find(stem + kOffsets)};
+}
+
+/// Constants are derived only for a layer that stores none, which its table alone does not show.
+void expect_more_than_the_table(const Container& container, const std::string& stem,
+                                const char* missing) {
+  if (container.names(stem).size() > container.names(stem + kEmbedding).size()) return;
+  bad_checkpoint(
+      "{}: it has the layer's table, but not {}{}, which the model's other files may store; give "
+      "the folder of the whole model",
+      container.path, stem, missing);
 }
 
 /// Only the sizes and the offsets.
@@ -125,6 +138,9 @@ HashDescription hash(const Container& container, int32_t layer) {
   hash.eos = hash.fill = eos.integer(0, INT32_MAX);
   const StoredTensor multipliers =
       stored.multipliers ? stored.multipliers : container.find(stem + kMultipliers);
+  if (!multipliers || !stored.sizes) {
+    expect_more_than_the_table(container, stem, multipliers ? kSizes : kMultipliers);
+  }
   const int64_t seed = config["seed"] ? config["seed"].integer() : kQwenSeed;
   hash.multipliers = multipliers ? read_multipliers(multipliers, shape)
                                  : qwen_multipliers(seed, position_of(container, layer),

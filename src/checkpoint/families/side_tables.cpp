@@ -3,7 +3,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <charconv>
 
+#include "base/paths.hpp"
 #include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/converted.hpp"
 #include "checkpoint/families/registry.hpp"
@@ -69,14 +71,20 @@ SideTable from_omlx(const Container& model, const Json& entry) {
   return side;
 }
 
-/// EXL3 keeps the source's names, whose outer modules may differ from those in the index.
-SideTable from_exl3(const Container& model, const std::string& stem) {
-  SideTable side{open_side_file(model, kExl3File), stem};
-  const std::string tail = stem.substr(std::min(stem.find("layers."), stem.size())) + '.';
-  for (const std::string& name : side.container.names("")) {
+/// A side file may keep its source's names, whose outer modules differ from those in the index.
+std::string prefix_in(const Container& side, const std::string& prefix) {
+  const std::string tail = prefix.substr(std::min(prefix.find("layers."), prefix.size()));
+  for (const std::string& name : side.names("")) {
     const size_t at = ('.' + name).find('.' + tail);
-    if (at != std::string::npos) side.stem = name.substr(0, at + tail.size() - 1);
+    if (at != std::string::npos) return name.substr(0, at + tail.size());
   }
+  return prefix;
+}
+
+SideTable from_exl3(const Container& model, const std::string& stem) {
+  SideTable side{open_side_file(model, kExl3File)};
+  side.stem = prefix_in(side.container, stem + '.');
+  side.stem.pop_back();
   return side;
 }
 
@@ -165,13 +173,71 @@ Names side_table_files(const Container& container) {
   return names;
 }
 
-std::optional<std::string> lone_table(const Container& container) {
-  if (container.graph || container.metadata[kConvertedKey]) return {};
-  std::optional<std::string> name = only_matrix(container);
+HashTensors hash_tensors_beside(const Container& model, const std::string& prefix,
+                                const std::array<const char*, 3>& leaves) {
+  HashTensors found;
+  for (const std::string& name : model.listing.ending(".safetensors")) {
+    if (model.weight_files.contains(model.folder + name) || model.listing.awaits(name)) continue;
+    Container side = empty_like(model, model.folder + name);
+    try {
+      read_safetensors(open_part(side.path), side);
+    } catch (const Error&) {
+      continue;
+    }
+    const std::string own = prefix_in(side, prefix);
+    if (!side.has(own + leaves[0]) || !side.names(own + "key_proj.").empty()) continue;
+    if (found.multipliers) {
+      bad_checkpoint("{}: it has no hash constants, and nothing tells whether they are {} or {}",
+                     model.path, found.multipliers.where(), side.get(own + leaves[0]).where());
+    }
+    found = {side.get(own + leaves[0]), side.find(own + leaves[1]), side.find(own + leaves[2])};
+  }
+  return found;
+}
+
+Names tables_alone(const Container& container) {
+  if (container.graph || container.weight_files.size() != 1) return {};
+  if (container.metadata[kConvertedKey]) {
+    return is_converted_matrix(container) ? Names{"table"} : Names{};
+  }
+  const std::string file = file_name_of(*container.weight_files.begin());
+  if (file != kExl3File && file != file_name_of(container.path)) return {};
+  return only_matrices(container);
+}
+
+TablesAlone::TablesAlone(const Container& container)
+    : Error(
+          ENGRAM_ERROR_CHECKPOINT,
+          fmt::format("{}: the file has a matrix alone, and no layer; give its model's folder. {}",
+                      container.path, kJoinAdvice)) {}
+
+std::optional<int32_t> layer_in(const std::string& name) {
+  constexpr std::string_view kWord = "layers.";
+  const size_t at = name.find(kWord);
+  if (at == name.npos) return {};
+  int32_t layer = -1;
+  std::from_chars(name.data() + at + kWord.size(), name.data() + name.size(), layer);
+  return layer < 0 ? std::nullopt : std::optional(layer);
+}
+
+std::optional<std::string> lone_table(const Container& container, std::optional<int32_t> layer) {
+  if (container.graph) return {};
+  if (container.metadata[kConvertedKey]) {
+    if (!is_converted_matrix(container)) return {};
+    if (layer) bad_value("layer: found {}, but {} has a matrix alone", *layer, container.path);
+    return "table";
+  }
+  const Names names = only_matrices(container);
+  if (names.empty()) return {};
   // A side file lies beside its model's config, but its names are not those of a layer.
-  const bool in_a_layer =
-      container.kind == "gguf" || name.value_or("").find("layers.") != std::string::npos;
-  return name && in_a_layer && find_family(container) != nullptr ? std::nullopt : name;
+  const bool in_a_layer = container.kind == "gguf" || layer_in(names[0]);
+  if (in_a_layer && find_family(container) != nullptr) return {};
+  if (names.size() == 1 && !layer_in(names[0])) return names[0];
+  std::vector<int64_t> layers;
+  for (const std::string& name : names) layers.push_back(layer_in(name).value_or(-1));
+  const int32_t chosen = choose_layer(layers, layer);
+  if (std::ranges::count(layers, chosen) > 1) return {};
+  return names[std::ranges::find(layers, chosen) - layers.begin()];
 }
 
 }  // namespace engram

@@ -6,6 +6,7 @@
 #include "base/paths.hpp"
 #include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/converted.hpp"
+#include "checkpoint/families/side_tables.hpp"
 #include "checkpoint/overlay_file.hpp"
 #include "checkpoint/write/exl3_file.hpp"
 #include "checkpoint/write/source_guard.hpp"
@@ -137,7 +138,7 @@ LargeTensors lay_out(const TableDescription& source, const LayerDescription* lay
       layer != nullptr && !joins_planes(format) && !table.constants && trained.ids.empty();
   JsonObject header;
   header.set("version", is_first_version ? 1 : 2)
-      .set("family", source.family)
+      .set("family", layer != nullptr ? source.family : kMatrixFamily)
       .set("dtype", name_of(source.dtype))
       .set("row_width", format.width)
       .set("table", table_entry(format));
@@ -171,20 +172,26 @@ void expect_no_overlay_at(const std::string& target, const std::vector<Overlay>&
 
 void expect_no_layer_options(const CheckpointSource& source) {
   if (source.token_map.empty() && !source.zero_centered_norms) return;
-  bad_value("{}: it concerns a layer, and must be left out when a tensor is named",
+  bad_value("{}: it concerns a layer, and must be left out for a matrix alone",
             source.token_map.empty() ? "zero_centered_norms" : "token_map");
+}
+
+/// Absent if a matrix alone is to be converted: one that is named, or all that the file has.
+std::optional<LayerDescription> layer_of(const CheckpointSource& source) {
+  if (source.tensor) return {};
+  try {
+    return read_checkpoint(source);
+  } catch (const TablesAlone&) {
+    return {};
+  }
 }
 
 }  // namespace
 
 ConvertReport convert_checkpoint(const CheckpointSource& source, const std::string& target,
                                  const ConvertOptions& options) {
-  std::optional<LayerDescription> layer;
-  if (source.tensor) {
-    expect_no_layer_options(source);
-  } else {
-    layer = read_checkpoint(source);
-  }
+  const std::optional<LayerDescription> layer = layer_of(source);
+  if (!layer) expect_no_layer_options(source);
   const TableDescription table = layer ? table_of(*layer) : read_table(source);
 
   const bool exports = is_for_exllamav3(target, table.matrix.format, options.rows.table_type);

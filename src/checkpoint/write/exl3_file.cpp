@@ -8,6 +8,12 @@
 namespace engram {
 
 void expect_exl3_source(const TableDescription& source, const std::string& target) {
+  if (source.hash.offsets.empty()) {
+    bad_value(
+        "{}: this name is for exllamav3's file, which holds the hash's constants too, but the "
+        "source does not tell them; give its model's folder",
+        target);
+  }
   if (source.family == kQwenFamily && std::ranges::is_sorted(source.hash.offsets)) return;
   bad_value(
       "{}: this name is for exllamav3's file, which holds a table of the family {} whose heads are "
