@@ -100,7 +100,7 @@ void add_run(CLI::App& parent) {
 void add_synth(CLI::App& parent) {
   auto [app, options] = add_command(parent, "synth", "Write a seeded random checkpoint", synth);
   app.add_option("FOLDER", options.folder, "New, empty, or written by synth before")->required();
-  add_default(app, "--family", options.family, "qwen or deepseek");
+  add_default(app, "--family", options.family, "qwen, qwen4-35b, deepseek or hy4");
   add_default(app, "--shape", options.shape, "real, or small for a narrow layer");
   app.add_option("--table-type", options.table_type, "fp8, mxfp8, nvfp4, mxfp4 or bf16");
   app.add_option("--table-size", options.table_bytes, "By default 1GB, or 1MB if small")

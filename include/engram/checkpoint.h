@@ -36,9 +36,9 @@ ENGRAM_API engram_status engram_checkpoint_check_output(const engram_source* sou
 
 typedef struct engram_synth_options {
   size_t struct_size;
-  const char* family;     /* "qwen" (default) or "deepseek" */
+  const char* family;     /* "qwen" (default), "qwen4-35b", "deepseek" or "hy4" */
   const char* shape;      /* "real" (default), or "small": the real vocabulary, but narrow */
-  const char* table_type; /* "fp8" (default; "mxfp8" for deepseek), "bf16", "nvfp4" or "mxfp4" */
+  const char* table_type; /* "fp8", "mxfp8", "bf16", "nvfp4" or "mxfp4"; NULL for the model's */
   int64_t table_bytes;    /* approximate; 0 for 1 GB, or 1 MB with the small shape */
   uint64_t seed;
   engram_progress progress; /* in bytes written */
@@ -129,6 +129,12 @@ typedef struct engram_layer_arrays {
   float epsilon;
   const float* conv_epsilon; /* NULL for epsilon */
   engram_owner table_owner;
+
+  /* Each is optional, and the first three exclude conv. */
+  const engram_tensor* row_norm;       /* ((N-1)*H,row_width): each row gets its own norm */
+  const engram_tensor* value_norm;     /* (D) */
+  const engram_tensor* stream_offsets; /* (C,D): added to the gate */
+  const engram_tensor* skipped_ids; /* up to 4 ids without a memory term; later n-grams see them */
 } engram_layer_arrays;
 
 /* options may be NULL. The default dtype is the projection's, or float32 if that is quantized. */

@@ -34,6 +34,11 @@ ENGRAM_HD float gate_of(GateSums sums, float width, float epsilon) {
   return sigmoid(copysignf(sqrtf(magnitude), dot));
 }
 
+/// The scalar a with norm(x) = a * x * weight.
+ENGRAM_HD float inverse_rms(float squares, float width, float epsilon) {
+  return over_root(1.0F, squares / width + epsilon);
+}
+
 /// The scalar a with norm(gate * value) = a * value * weight. It makes the convolution's input
 /// rank one, so that it is never written and a slot keeps only a and the value.
 ENGRAM_HD float norm_scale_of(float gate, float value_squares, float width, float epsilon) {

@@ -11,6 +11,9 @@ constexpr int64_t kNoRow = -1;
 /// What a GPU gives for the rows of a sequence at fault. A lookup refuses it as out of range.
 constexpr int64_t kBadRow = -2;
 
+/// The most ids that a hash may give no rows.
+constexpr int kMaxSkippedIds = 4;
+
 /// A token that is missing or masked.
 constexpr int64_t kNoToken = -1;
 

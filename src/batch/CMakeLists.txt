@@ -1,1 +1,1 @@
-engram_part(batch USES device)
+engram_part(batch USES description device)

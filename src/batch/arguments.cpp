@@ -57,13 +57,16 @@ int64_t BatchField::count(const Batch& batch, int32_t order) const {
   return batch.sequences;
 }
 
-Batch plan_batch(const BatchArgs& args, int32_t order, const StateView& state) {
+Batch plan_batch(const BatchArgs& args, const HashDescription& hash, const StateView& state) {
   expect_present("input_ids", args.input_ids);
   for (const BatchField& field : kBatchFields) expect_type(field, args.*field.argument);
   Batch batch;
   batch.tokens = args.input_ids.elements();
   batch.sequences = count_sequences(args);
   batch.state = state;
+  for (const int64_t id : hash.skipped_ids) {
+    batch.skipped_ids[batch.skipped_count++] = static_cast<int32_t>(id);
+  }
   if (std::max(batch.tokens, batch.sequences) > kMaxTokens) {
     bad_value("input_ids: {} tokens in {} sequences are more than the limit of {} for one call",
               batch.tokens, batch.sequences, kMaxTokens);
@@ -73,7 +76,7 @@ Batch plan_batch(const BatchArgs& args, int32_t order, const StateView& state) {
     if (field.needs_state && !state) {
       bad_value("{}: this needs a state, but none was given", field.name);
     }
-    expect_extent(field, args, batch.sequences, order);
+    expect_extent(field, args, batch.sequences, hash.order());
   }
   if (args.snapshot_targets) expect_present("snapshot_offsets", args.snapshot_offsets);
   if (args.snapshot_offsets) expect_present("snapshot_targets", args.snapshot_targets);

@@ -3,6 +3,7 @@
 
 #include "base/tensor.hpp"
 #include "batch/batch.hpp"
+#include "description/hash.hpp"
 #include "device/scratch.hpp"
 
 namespace engram {
@@ -46,9 +47,9 @@ inline constexpr std::array kBatchFields = {
 #undef ENGRAM_FIELD
 };
 
-/// Checks the integer arrays' shapes and types for n-grams of up to `order` tokens. The result has
-/// its sizes and its state, but no arrays yet.
-Batch plan_batch(const BatchArgs& args, int32_t order, const StateView& state);
+/// Checks the integer arrays' shapes and types for this hash. The result has its sizes, its state
+/// and its skipped ids, but no arrays yet.
+Batch plan_batch(const BatchArgs& args, const HashDescription& hash, const StateView& state);
 
 /// Throws if an output overlaps an array of the batch that kernels read in place.
 void expect_apart(std::string_view name, const Tensor& out, const BatchArgs& args);

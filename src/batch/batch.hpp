@@ -22,6 +22,10 @@ struct Batch {
   ENGRAM_BATCH_FIELDS(ENGRAM_ARRAY, ENGRAM_BATCH_SKIP, ENGRAM_BATCH_SKIP)
 #undef ENGRAM_ARRAY
   StateView state;
+
+  // HashDescription's, here so that every kernel that asks is_masked() has them.
+  int32_t skipped_count = 0;
+  int32_t skipped_ids[kMaxSkippedIds] = {};
 };
 
 /// A copy of one array of a batch.
@@ -132,8 +136,25 @@ ENGRAM_HD Sequence sequence_of(const Batch& batch, int64_t token) {
   return s;
 }
 
-ENGRAM_HD bool is_masked(const Batch& batch, int64_t token) {
+/// The caller's mask hides it, also from later n-grams.
+ENGRAM_HD bool is_hidden(const Batch& batch, int64_t token) {
   return batch.mask && batch.mask[token] == 0;
+}
+
+/// Its id is one that has no rows.
+ENGRAM_HD bool is_skipped(const Batch& batch, int64_t token) {
+  if (batch.skipped_count == 0 || is_hidden(batch, token)) return false;
+  const int64_t id = batch.input_ids[token];
+  bool found = false;
+  for (int i = 0; i < kMaxSkippedIds; ++i) {
+    found = found || (i < batch.skipped_count && id == batch.skipped_ids[i]);
+  }
+  return found;
+}
+
+/// Its gate and its value count as zeros.
+ENGRAM_HD bool is_masked(const Batch& batch, int64_t token) {
+  return is_hidden(batch, token) || is_skipped(batch, token);
 }
 
 /// The raw id at a position of a live sequence, or kNoToken. Negative positions are its history.
@@ -141,7 +162,7 @@ ENGRAM_HD int64_t token_at(const Batch& batch, const HashParams& hash, const Seq
                            int64_t position) {
   int64_t id = kNoToken;
   if (position >= 0) {
-    if (!is_masked(batch, s.begin + position)) id = batch.input_ids[s.begin + position];
+    if (!is_hidden(batch, s.begin + position)) id = batch.input_ids[s.begin + position];
   } else if (batch.past_ids && position > -hash.order) {
     id = batch.past_ids[(s.index + 1) * (hash.order - 1) + position];
   } else if (s.history != nullptr) {
@@ -169,6 +190,7 @@ struct NGram {
 /// The table row of one head of a token in a live sequence.
 ENGRAM_HD int64_t row_id_of(const Batch& batch, const HashParams& hash, const Sequence& s,
                             int64_t token, int32_t head) {
+  if (is_skipped(batch, token)) return kNoRow;
   NGram ngram;
   const int32_t order = head / hash.heads_per_order + 2;
   for (int32_t k = 0; k < order; ++k) {

@@ -64,7 +64,7 @@ ENGRAM_HD Fault repeated_slot(const Batch& batch, int64_t earlier, int64_t later
 
 /// For a token of a live sequence.
 ENGRAM_HD Fault check_token(const Batch& batch, const HashParams& hash, int64_t token) {
-  if (is_masked(batch, token)) return {};
+  if (is_hidden(batch, token)) return {};
   const int64_t id = batch.input_ids[token];
   if (id >= 0 && id < hash.vocab_size) return {};
   return {FaultKind::kTokenRange, token, id, hash.vocab_size};

@@ -38,7 +38,11 @@ engram::LayerArrays to_arrays(const engram_layer_arrays& in) {
       .conv = to_tensor("conv", in.conv),
       .dilation = in.dilation,
       .epsilon = in.epsilon,
-      .conv_epsilon = in.conv_epsilon == nullptr ? in.epsilon : *in.conv_epsilon};
+      .conv_epsilon = in.conv_epsilon == nullptr ? in.epsilon : *in.conv_epsilon,
+      .row_norm = to_tensor("row_norm", in.row_norm),
+      .value_norm = to_tensor("value_norm", in.value_norm),
+      .stream_offsets = to_tensor("stream_offsets", in.stream_offsets),
+      .skipped_ids = to_tensor("skipped_ids", in.skipped_ids)};
   if (in.value_projection != nullptr) {
     arrays.projection.push_back(to_matrix("value_projection", in.value_projection));
   }

@@ -120,6 +120,10 @@ HashDescription hash_of(const LayerArrays& in, const LayerShape& shape) {
     hash.token_map = read_token_map(map, hash.vocab_size);
     hash.fill = hash.token_map[in.pad_id];
   }
+  if (in.skipped_ids) {
+    hash.skipped_ids =
+        read_integer_rows(integers("skipped_ids", in.skipped_ids), 1, in.skipped_ids.elements());
+  }
   return hash;
 }
 
@@ -155,6 +159,13 @@ LayerDescription describe(const LayerArrays& in) {
     d.mixer.conv = read_conv(floats("conv", in.conv), shape);
     d.mixer.conv_norm = read_norm(floats("conv_norm", in.conv_norm), shape);
   }
+  const auto optional = [](const char* name, const Tensor& given, int64_t rows, int64_t columns) {
+    return given ? read_float_rows(floats(name, given), rows, columns) : std::vector<float>{};
+  };
+  d.mixer.row_norm = optional("row_norm", in.row_norm, shape.heads(), shape.row_width);
+  d.mixer.value_norm = optional("value_norm", in.value_norm, 1, shape.width);
+  d.mixer.stream_offsets =
+      optional("stream_offsets", in.stream_offsets, shape.streams, shape.width);
   validate(d, ENGRAM_ERROR_VALUE);
   return d;
 }

@@ -38,6 +38,10 @@ struct LayerArrays {
   int32_t dilation = 0;
   float epsilon = 0;
   float conv_epsilon = 0;
+  Tensor row_norm;
+  Tensor value_norm;
+  Tensor stream_offsets;
+  Tensor skipped_ids;
 };
 
 /// The result is valid. Its table, and a contiguous projection, are still the caller's memory.

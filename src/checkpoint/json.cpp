@@ -206,6 +206,11 @@ JsonObject& JsonObject::append(const std::string& key, const JsonObject& object)
   return *this;
 }
 
+JsonObject& JsonObject::append(const std::string& key, const std::vector<int64_t>& list) {
+  (*value_)[key].push_back(list);
+  return *this;
+}
+
 std::string JsonObject::dump(int indent) const { return engram::dump(*value_, indent, false); }
 
 Json JsonObject::finish(std::string source) && {

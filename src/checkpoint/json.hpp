@@ -77,6 +77,7 @@ class JsonObject {
 
   /// Adds to the list under `key`.
   JsonObject& append(const std::string& key, const JsonObject& object);
+  JsonObject& append(const std::string& key, const std::vector<int64_t>& list);
 
   /// On one line if `indent` is negative. Bytes that are not UTF-8 become U+FFFD.
   std::string dump(int indent = -1) const;

@@ -19,6 +19,7 @@ struct HashDescription {
   std::vector<int64_t> offsets;      // [heads]
   std::vector<int32_t> token_map;    // [vocab_size], or empty for ids as they are
   bool polynomial = false;           // see hash/polynomial.hpp; only a Hasher has this
+  std::vector<int64_t> skipped_ids;  // have no rows and no memory term, but count in later n-grams
 
   int32_t order() const { return static_cast<int32_t>(multipliers.size()); }
   int32_t heads() const { return static_cast<int32_t>(sizes.size()); }

@@ -30,7 +30,7 @@ struct LayerShape {
 
 struct MixerDescription {
   LayerShape shape;
-  float epsilon = 0;       // of the key's and the query's norms
+  float epsilon = 0;       // of every norm but the convolution's
   float conv_epsilon = 0;  // of the norm before the convolution
 
   std::vector<StoredMatrix> projection;  // stacked: [projected_width, embed_width]
@@ -41,6 +41,12 @@ struct MixerDescription {
   std::vector<float> query_norm;  // [channels]
   std::vector<float> conv_norm;   // [channels], or empty without a convolution
   std::vector<float> conv;        // [channels, conv_kernel]
+
+  // Each may be empty, and is with a convolution. With all three, a stream's memory term is
+  // (gate + stream_offsets) * norm(value), and the projection takes each row's own norm.
+  std::vector<float> row_norm;        // [embed_width]
+  std::vector<float> value_norm;      // [width]
+  std::vector<float> stream_offsets;  // [channels]
 };
 
 /// Throws `status` for a shape past the library's limits. Sizes computed from a valid shape

@@ -70,6 +70,8 @@ void validate(const HashDescription& hash, engram_status status) {
     check.count("token map entries", hash.token_map.size(), hash.vocab_size);
   }
   check.heads(hash, kMaxRows);
+  check.range("the number of skipped ids", std::ssize(hash.skipped_ids), 0, kMaxSkippedIds);
+  for (const int64_t id : hash.skipped_ids) check.range("a skipped id", id, 0, hash.vocab_size - 1);
   if (!hash.polynomial) return;
   // No product of two of these overflows.
   for (const int64_t size : hash.sizes) check.range("a head's size", size, 1, INT32_MAX);
@@ -94,6 +96,14 @@ void validate(const MixerDescription& mixer, engram_status status) {
   check.count("convolution norm weights", mixer.conv_norm.size(),
               shape.conv_kernel > 0 ? shape.channels() : 0);
   check.count("convolution weights", mixer.conv.size(), shape.channels() * shape.conv_kernel);
+  const auto optional = [&](const char* name, const std::vector<float>& values, int64_t count) {
+    if (values.empty()) return;
+    if (shape.conv_kernel > 0) fail(status, "{}: a layer with a convolution cannot have it", name);
+    check.count(name, values.size(), count);
+  };
+  optional("row_norm", mixer.row_norm, shape.embed_width());
+  optional("value_norm", mixer.value_norm, shape.width);
+  optional("stream_offsets", mixer.stream_offsets, shape.channels());
 }
 
 void validate(const LayerDescription& description, engram_status status) {

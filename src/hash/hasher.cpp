@@ -11,7 +11,7 @@ Hasher::Hasher(std::shared_ptr<Context> context, HashDescription description)
 
 void Hasher::run(const BatchArgs& args, const History& history, const Tensor& out,
                  engram_stream stream) {
-  BatchCall call{plan_batch(args, description().order(), history.view)};
+  BatchCall call{plan_batch(args, description(), history.view)};
   expect_present("out", out);
   expect_dtype("out", out, {DType::kI64});
   expect_shape("out", out, args.input_ids.shape.plus({description().heads()}),

@@ -39,8 +39,8 @@ class HashKernels {
   /// Takes the arrays that run() needs for a batch of these sizes.
   virtual void plan(const Batch& /*sizes*/, Scratch& /*scratch*/) const {}
 
-  /// row_ids: [tokens, heads] int64; kNoRow for a token that passes through, and kBadRow in a
-  /// sequence at fault.
+  /// row_ids: [tokens, heads] int64; kNoRow for a token that passes through or is skipped, and
+  /// kBadRow in a sequence at fault.
   virtual void run(const BatchCall& call, Address row_ids, Queue queue) const = 0;
 };
 

@@ -60,7 +60,7 @@ void advise_on_host(Batch batch, const BatchArgs& args, const HashConstants& con
 
 void Layer::advise(const BatchArgs& args, const std::shared_ptr<State>& state,
                    engram_stream stream) {
-  BatchCall call{plan_batch(args, hasher_->description().order(), view_of(state.get()))};
+  BatchCall call{plan_batch(args, hasher_->description(), view_of(state.get()))};
   if (args.rows) bad_value("rows: advice takes none, since a call with rows reads no table");
   const auto all_in = [&](Place place) {
     return std::ranges::all_of(kBatchFields, [&](const BatchField& field) {

@@ -22,7 +22,7 @@ void expect_groups(std::string_view name, const Tensor& tensor, const Shape& ids
 
 Batch plan_call(const Layer& layer, const BatchArgs& args, const State* state) {
   const MixerConstants& mixer = layer.mixer()->constants();
-  const Batch batch = plan_batch(args, mixer.shape.order, layer.view_of(state));
+  const Batch batch = plan_batch(args, layer.hasher()->description(), layer.view_of(state));
   if (args.past_ids && state == nullptr && mixer.shape.conv_history() > 0) {
     bad_value(
         "past_ids: this layer's convolution reaches {} tokens back, so a sequence can go on "

@@ -72,6 +72,8 @@ Fingerprints fingerprints_of(const HashDescription& hash, const MixerDescription
       .add(mixer.conv_norm)
       .add(mixer.bias)
       .add(hash_rows(mixer, decoder_for, threads));
+  // An empty array adds nothing, so states of layers without these keep their fingerprint.
+  chain.add(hash.skipped_ids).add(mixer.row_norm).add(mixer.value_norm).add(mixer.stream_offsets);
   return {version1, chain.value()};
 }
 

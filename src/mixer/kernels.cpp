@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/gate.hpp"
 
 namespace engram {
 
@@ -12,7 +13,10 @@ MixerConstants::MixerConstants(const MixerDescription& description, DType activa
       epsilon(description.epsilon),
       conv_epsilon(description.conv_epsilon),
       gate_weight(shape.channels()),
-      taps(shape.conv_kernel * shape.channels()) {
+      taps(shape.conv_kernel * shape.channels()),
+      row_norm(description.row_norm),
+      value_norm(description.value_norm),
+      stream_offsets(description.stream_offsets) {
   for (int64_t i = 0; i < shape.channels(); ++i) {
     gate_weight[i] = description.key_norm[i] * description.query_norm[i];
     for (int64_t j = 0; j < shape.conv_kernel; ++j) {
@@ -20,6 +24,12 @@ MixerConstants::MixerConstants(const MixerDescription& description, DType activa
           description.conv[i * shape.conv_kernel + j] * description.conv_norm[i];
     }
   }
+}
+
+float MixerConstants::value_scale(float gate, float value_squares) const {
+  const auto width = static_cast<float>(shape.width);
+  return value_norm.empty() ? norm_scale_of(gate, value_squares, width, conv_epsilon)
+                            : inverse_rms(value_squares, width, epsilon);
 }
 
 SlotLayout MixerConstants::slot_layout(int32_t max_rollback) const {

@@ -15,12 +15,23 @@ struct MixerConstants {
   /// Without its tag.
   SlotLayout slot_layout(int32_t max_rollback) const;
 
+  /// For the host: the scalar of the value's norm, or else that of the convolution's.
+  float value_scale(float gate, float value_squares) const;
+
+  /// Whether the memory term has a factor for each element, and not only the gate.
+  bool weighs_value() const { return !value_norm.empty() || !stream_offsets.empty(); }
+
   LayerShape shape;
   DType dtype;
   float epsilon;
   float conv_epsilon;
   std::vector<float> gate_weight;  // [channels]: the key's norm weight times the query's
   std::vector<float> taps;         // [conv_kernel, channels], oldest first, times the norm weight
+
+  // As in MixerDescription: each may be empty.
+  std::vector<float> row_norm;        // [embed_width]
+  std::vector<float> value_norm;      // [width]
+  std::vector<float> stream_offsets;  // [channels]
 };
 
 struct MixerSetup {

@@ -327,12 +327,13 @@ def test_what_convert_refuses(tmp_path, model):
     assert {path: path.read_bytes() for path in source.iterdir()} == before
 
 
-@pytest.mark.parametrize("family", ["qwen", "deepseek"])
+@pytest.mark.parametrize("family", ["qwen", "deepseek", "hy4"])
 @pytest.mark.parametrize("table_type", ["fp8", "mxfp8", "nvfp4", "mxfp4", "bf16"])
 def test_synth_gives_varied_rows(tmp_path, family, table_type):
     fe.synth(tmp_path, family=family, shape="small", table_type=table_type, table_bytes=200_000)
     layer = fe.Layer.load(tmp_path, dtype="float32")
-    assert layer.table_format == table_type
+    has_row_scales = (family, table_type) == ("hy4", "fp8")
+    assert layer.table_format == ("fp8_blocks" if has_row_scales else table_type)
     assert 200_000 <= layer.table_bytes < 300_000
     rows = layer.lookup(np.arange(layer.table_rows))
     assert len({row.tobytes() for row in rows}) == len(rows)

@@ -45,7 +45,7 @@ def test_version():
     assert engram("--version").strip() == fe.__version__
 
 
-@pytest.mark.parametrize("family", ["qwen", "deepseek"])
+@pytest.mark.parametrize("family", ["qwen", "qwen4-35b", "deepseek", "hy4"])
 def test_synth_follows_its_options(tmp_path, family):
     def synth(name, seed):
         options = ("--family", family, "--shape", "small", "--table-size", "3MB", "--seed", seed)
@@ -55,7 +55,7 @@ def test_synth_follows_its_options(tmp_path, family):
     assert synth("first", 1) == synth("again", 1) != synth("other", 2)
     layer = inspect(tmp_path / "first")
     assert layer["table_bytes"] == pytest.approx(3e6, rel=0.2)
-    assert (layer["conv_kernel"] == 0) == (family == "deepseek")
+    assert (layer["conv_kernel"] == 0) == (family in ("deepseek", "hy4"))
 
 
 def test_inspect_tells_which_formats_fit(tmp_path):

@@ -92,7 +92,7 @@ def family_seeds(folder, small_deepseek):
     yield *files("exl3"), None, None, None, folder / "exl3" / EXL3_FILE
     yield files("ngq2")
 
-    write_hy4(folder / "hy4", row_width=2)
+    write_hy4(folder / "hy4", width=2, streams=1, row_width=2)
     yield files("hy4")
     for late in (False, True):
         write_longcat(folder / "longcat", late, oe_ignore_tokens="3,5:8")

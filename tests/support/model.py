@@ -30,6 +30,10 @@ class Model:
     conv_norm: np.ndarray | None = None  # (C, D)
     conv_epsilon: float | None = None  # by default `epsilon`
     dilation: int = 1
+    row_norm: np.ndarray | None = None  # (heads, row_width)
+    value_norm: np.ndarray | None = None  # (D)
+    stream_offsets: np.ndarray | None = None  # (C, D)
+    skipped_ids: tuple = ()  # have no rows and no term, but count in later n-grams
 
     order = property(lambda self: len(self.multipliers))
     heads = property(lambda self: len(self.sizes))
@@ -42,6 +46,9 @@ class Model:
         ids = rng.integers(0, self.vocab_size, shape)
         if self.eos is not None:
             ids[rng.random(shape) < eos_share] = self.eos
+        if self.skipped_ids:
+            chosen = rng.random(shape) < eos_share
+            ids[chosen] = rng.choice(self.skipped_ids, chosen.sum())
         hidden = 0.125 * rng.standard_normal((*ids.shape, self.channels), np.float32)
         return ids, hidden.astype(dtype)
 
@@ -69,7 +76,8 @@ class Model:
         term, gates = np.zeros_like(query), np.zeros(query.shape[:2])
         for span in spans:
             rows = self._hash(ids.flat[span], seen[span])
-            term[span], gates[span] = self._sequence(rows, query[span], seen[span], rounding)
+            counts = seen[span] & (rows[:, 0] >= 0)
+            term[span], gates[span] = self._sequence(rows, query[span], counts, rounding)
         return term, gates.reshape(*ids.shape, self.streams)
 
     def _hash(self, ids, seen):
@@ -87,7 +95,8 @@ class Model:
             mix = mix ^ older * self.multipliers[back]
             mixes.append(mix)
         columns = np.repeat(np.stack(mixes, -1), self.heads // (self.order - 1), -1)
-        return columns % self.sizes + self.offsets
+        skipped = seen & np.isin(ids, self.skipped_ids)
+        return np.where(skipped[:, None], -1, columns % self.sizes + self.offsets)
 
     def _sequence(self, rows, query, seen, rounding):
         def r(values):
@@ -96,7 +105,10 @@ class Model:
         def norm(x, weight, epsilon):
             return r(weight * x / np.sqrt(np.mean(x * x, -1, keepdims=True) + epsilon))
 
-        embedding = r(np.asarray(self.table[rows], np.float64)).reshape(len(rows), -1)
+        embedding = r(np.asarray(self.table[rows], np.float64))
+        if self.row_norm is not None:
+            embedding = norm(embedding, self.row_norm, self.epsilon)
+        embedding = embedding.reshape(len(rows), -1)
         key = r(embedding @ r(self.key_weight).T + np.ravel(self.key_bias)).reshape(query.shape)
         value = r(embedding @ r(self.value_weight).T + self.value_bias)
         key = norm(key, self.key_norm, self.epsilon)
@@ -104,7 +116,12 @@ class Model:
         dot = r(r(r(key * query).sum(-1)) / np.sqrt(self.width))
         root = np.sign(dot) * r(np.sqrt(np.maximum(np.abs(dot), 1e-6)))
         gate = r(1 / (1 + np.exp(-root))) * seen[:, None]
-        gated = r(gate[..., None] * value[:, None])
+        factor = gate[..., None]
+        if self.value_norm is not None:
+            value = norm(value, self.value_norm, self.epsilon)
+        if self.stream_offsets is not None:
+            factor = (factor + self.stream_offsets) * seen[:, None, None]
+        gated = r(factor * value[:, None])
         if self.conv is None:
             return gated, gate
         normed = norm(gated, self.conv_norm, self.conv_epsilon or self.epsilon)

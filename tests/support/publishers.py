@@ -19,7 +19,7 @@ from .checkpoints import qwen_config, qwen_model, qwen_tensors, write_safetensor
 from .containers import unpack
 from .deepseek import byte_level_tokenizer, write_deepseek
 from .formats import write_checkpoint
-from .hy4 import write_hy4
+from .hy4 import TOKEN_MAP, hy4_config
 from .longcat import write_longcat
 from .side_tables import read_tensors
 
@@ -156,9 +156,8 @@ def run_vllm(folder):
     import torch
     from vllm.models.hy_v4_flash.common.engram import FlashNgramHashState
 
-    config, token_map, _ = write_hy4(folder)
-    module = FlashNgramHashState(SimpleNamespace(**config))
-    module.load_lookup(torch.from_numpy(token_map))
+    module = FlashNgramHashState(SimpleNamespace(**hy4_config()))
+    module.load_lookup(torch.from_numpy(TOKEN_MAP))
     ids, offsets = np.random.default_rng(0).permutation(100) % 50, np.int32([0, 1, 3, 40, 100])
     batch = SimpleNamespace(
         num_actual_tokens=100,

@@ -52,9 +52,9 @@ def synth(
 
     Args:
         folder: New, empty, or written by this function before.
-        family: "qwen" or "deepseek".
+        family: "qwen", "qwen4-35b", "deepseek" or "hy4".
         shape: "real", or "small" for the real vocabulary with narrow weights.
-        table_type: "fp8", "mxfp8", "nvfp4", "mxfp4" or "bf16". By default, the family's FP8.
+        table_type: "fp8", "mxfp8", "nvfp4", "mxfp4" or "bf16". By default, the released model's.
         table_bytes: Approximate. By default 1 GB, or 1 MB with the small shape.
     """
     path = path_bytes("folder", folder)

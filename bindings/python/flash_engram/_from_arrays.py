@@ -14,6 +14,7 @@ _MATRICES = ("table", "key_projection", "value_projection")
 _ARRAYS = (
     *("multipliers", "head_sizes", "head_offsets", "token_map"),
     *("bias", "key_norm", "query_norm", "conv_norm", "conv"),
+    *("row_norm", "value_norm", "stream_offsets", "skipped_ids"),
 )
 
 

@@ -171,6 +171,10 @@ class Layer(Loaded):
         conv_norm: Array | None = None,
         conv_epsilon: float | None = None,
         dilation: int | None = None,
+        row_norm: Array | None = None,
+        value_norm: Array | None = None,
+        stream_offsets: Array | None = None,
+        skipped_ids: Array | None = None,
         placement: str = "auto",
         progress: Progress = None,
         **options: Any,
@@ -191,6 +195,10 @@ class Layer(Loaded):
             row_width: Needed only if both the table and the projection are packed codes.
             bias: ((C+1)*D): the keys', then the value's.
             conv: (C*D, kernel). `dilation` is N by default, and `conv_epsilon` is `epsilon`.
+            row_norm: (heads, row_width): each row is normalized before the projection.
+            value_norm: (D): the value is normalized before the gate.
+            stream_offsets: (C, D), added to the gate. None of these three goes with `conv`.
+            skipped_ids: Up to 4 ids that get no memory term, but count in later n-grams.
             placement: What `table` is to `load`.
             options: `device`, `dtype`, `projection`, `threads` and `shard`, as for `load`.
         """

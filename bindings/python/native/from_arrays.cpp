@@ -74,7 +74,11 @@ Layer from_arrays(const nb::dict& table, const nb::dict& others, const LoadOptio
       .conv = in.array("conv"),
       .dilation = in.value<int32_t>("dilation"),
       .epsilon = in.value<float>("epsilon"),
-      .conv_epsilon = pointer_to(conv_epsilon)};
+      .conv_epsilon = pointer_to(conv_epsilon),
+      .row_norm = in.array("row_norm"),
+      .value_norm = in.array("value_norm"),
+      .stream_offsets = in.array("stream_offsets"),
+      .skipped_ids = in.array("skipped_ids")};
   Progress progress(std::move(on_progress));
   const engram_layer_options chosen = options.for_layer(progress);
   arrays.table_owner = borrowed.loan()->owner();

@@ -13,7 +13,7 @@ void HostHashKernels::hash_tokens(const Batch& batch, int64_t begin, int64_t end
   Sequence sequence;
   for (int64_t t = begin; t < end; ++t, row_ids += heads) {
     if (t >= sequence.end) sequence = sequence_of(batch, t);
-    if (!sequence.live) {
+    if (!sequence.live || is_skipped(batch, t)) {
       std::fill_n(row_ids, heads, kNoRow);
       continue;
     }

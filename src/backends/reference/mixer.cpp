@@ -97,10 +97,27 @@ class Run {
     return rows_;
   }
 
+  void normalize_rows(double* embedding) const {
+    const MixerConstants& layer = mixer_.constants();
+    for (int64_t first = 0; first < shape_.embed_width(); first += shape_.row_width) {
+      double* row = embedding + first;
+      const float squares = sum(shape_.row_width, [&](int64_t i) { return row[i] * row[i]; });
+      const double scale =
+          inverse_rms(squares, static_cast<float>(shape_.row_width), layer.epsilon);
+      for (int64_t i = 0; i < shape_.row_width; ++i) {
+        float rounded = 0;  // room for an element of any dtype
+        store_float(dtype_, &rounded, 0,
+                    static_cast<float>(row[i] * scale * layer.row_norm[first + i]));
+        row[i] = load_float(dtype_, &rounded, 0);
+      }
+    }
+  }
+
   void project_token(const void* rows, int64_t t, int worker) {
     const int64_t inputs = shape_.embed_width();
     double* embedding = &embeddings_[worker * inputs];
     for (int64_t i = 0; i < inputs; ++i) embedding[i] = load_float(dtype_, rows, t * inputs + i);
+    if (!mixer_.constants().row_norm.empty()) normalize_rows(embedding);
     for (int64_t o = 0; o < shape_.projected_width(); ++o) {
       const float* weight = &mixer_.projection[o * inputs];
       const float y =
@@ -130,8 +147,17 @@ class Run {
                         sum(width, [&](int64_t d) { return key(d) * query(d) * weight[d]; })};
     const float value_squares = sum(width, [&](int64_t d) { return value(t, d) * value(t, d); });
     gates_[stream] = gate_of(sums, static_cast<float>(width), mixer_.constants().epsilon);
-    scales_[stream] = norm_scale_of(gates_[stream], value_squares, static_cast<float>(width),
-                                    mixer_.constants().conv_epsilon);
+    scales_[stream] = mixer_.constants().value_scale(gates_[stream], value_squares);
+  }
+
+  double gated_value(int64_t t, int32_t c, int64_t d) const {
+    const MixerConstants& layer = mixer_.constants();
+    const int64_t stream = t * shape_.streams + c;
+    double factor = gates_[stream];
+    if (!layer.stream_offsets.empty())
+      factor += layer.stream_offsets[int64_t{c} * shape_.width + d];
+    if (!layer.value_norm.empty()) factor *= double{scales_[stream]} * layer.value_norm[d];
+    return factor * value(t, d);
   }
 
   /// norm(gate * value) without its weight, at a position that may lie in the slot.
@@ -157,7 +183,7 @@ class Run {
         return mixer_.constants().taps[j * shape_.channels() + channel] *
                conv_input(batch, sequence, t - sequence.begin - back, c, d);
       });
-      const double memory = gates_[t * shape_.streams + c] * value(t, d) + silu(conv);
+      const double memory = gated_value(t, c, d) + silu(conv);
       const int64_t at = t * shape_.channels() + channel;
       store_float(dtype_, hidden, at, static_cast<float>(load_float(dtype_, hidden, at) + memory));
     }

@@ -93,6 +93,10 @@ HashDescription hash(const Container& container, int32_t /*layer*/) {
     expect_shape(map, {hash.vocab_size});
     hash.token_map = read_token_map(map, hash.vocab_size);
   }
+  if (const StoredTensor ids = container.find("skipped_ids")) {
+    hash.skipped_ids =
+        read_integer_rows(ids, 1, std::min<int64_t>(ids.shape.elements(), kMaxSkippedIds));
+  }
   return hash;
 }
 
@@ -177,9 +181,14 @@ void mixer(const Container& container, LayerDescription& d) {
     const std::string stem = fmt::format("projection.{}", d.mixer.projection.size());
     d.mixer.projection.push_back(matrix_of(parts_of(container, stem, format, width), width));
   }
-  if (const StoredTensor bias = container.find("bias")) {
-    d.mixer.bias = read_float_rows(bias, shape.streams + 1, shape.width);
-  }
+  const auto optional = [&](const char* name, int64_t rows, int64_t columns) {
+    const StoredTensor tensor = container.find(name);
+    return tensor ? read_float_rows(tensor, rows, columns) : std::vector<float>{};
+  };
+  d.mixer.bias = optional("bias", shape.streams + 1, shape.width);
+  d.mixer.row_norm = optional("row_norm", shape.heads(), shape.row_width);
+  d.mixer.value_norm = optional("value_norm", 1, shape.width);
+  d.mixer.stream_offsets = optional("stream_offsets", shape.streams, shape.width);
   d.mixer.key_norm = read_norm(container.get("key_norm"), shape);
   d.mixer.query_norm = read_norm(container.get("query_norm"), shape);
   if (shape.conv_kernel > 0) {

@@ -1,5 +1,7 @@
 // Tencent's Hy4-flash in safetensors. Its hash is DeepSeek's with stored sizes and a stored token
 // map. A key that the config lacks has the default of vLLM's config.
+#include "checkpoint/families/hy4.hpp"
+
 #include <algorithm>
 
 #include "base/error.hpp"
@@ -8,10 +10,13 @@
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
 #include "checkpoint/matrix.hpp"
+#include "checkpoint/small_weights.hpp"
 
 namespace engram {
 namespace {
 
+constexpr const char* kTable = "multi_head_embedding.embedding";  // under the layer's prefix
+constexpr const char* kTokenMap = "lookup_table";
 constexpr const char* kSizes = "engram_layer_head_vocab_sizes";
 
 constexpr Setting kSettings[] = {{"engram_enable"},
@@ -25,7 +30,7 @@ constexpr Setting kSettings[] = {{"engram_enable"},
                                  {kSizes}};
 
 bool recognises(const Container& container) {
-  return container.config["model_type"].text_or("").starts_with("hy_v4_flash");
+  return container.config["model_type"].text_or("").starts_with(kHy4Family);
 }
 
 std::vector<int64_t> layers(const Container& container) {
@@ -68,12 +73,21 @@ HashDescription heads_of(const Container& container, int32_t layer) {
   return hash;
 }
 
+/// Only a model that sees has tokens for images and videos.
+std::vector<int64_t> skipped_ids(const Json& config, int64_t pad, int64_t vocab_size) {
+  if (!config["vision_config"] && !config["model_type"].text().ends_with("_vl")) return {pad};
+  std::vector<int64_t> ids{pad, config["image_token_id"].integer_or(kHy4ImageId, 0, INT32_MAX),
+                           config["video_token_id"].integer_or(kHy4VideoId, 0, INT32_MAX)};
+  std::erase_if(ids, [&](int64_t id) { return id >= vocab_size; });
+  return ids;
+}
+
 HashDescription hash(const Container& container, int32_t layer) {
   HashDescription hash = heads_of(container, layer);
   hash.vocab_size = text_config(container)["vocab_size"].integer(1, limits::kCompressedIds);
   hash.mask_cuts_own_history = true;
-  const int64_t pad = layer_setting(container, "engram_pad_id").integer_or(120002, 0, INT32_MAX);
-  const StoredTensor map = container.get(prefix(container, layer) + "lookup_table");
+  const int64_t pad = layer_setting(container, "engram_pad_id").integer_or(kHy4PadId, 0, INT32_MAX);
+  const StoredTensor map = container.get(prefix(container, layer) + kTokenMap);
   const int64_t tokens = map.shape.elements();
   if (tokens <= pad || tokens > hash.vocab_size) {
     bad_checkpoint("{} has {} tokens, but the config has a vocabulary of {} and the pad token {}",
@@ -86,6 +100,7 @@ HashDescription hash(const Container& container, int32_t layer) {
   }
   hash.fill = hash.token_map[pad];
   hash.token_map.resize(hash.vocab_size, static_cast<int32_t>(hash.fill));
+  hash.skipped_ids = skipped_ids(container.config, pad, hash.vocab_size);
   const int64_t seed = layer_setting(container, "engram_seed").integer_or(0, 0, INT32_MAX);
   hash.multipliers = deepseek_multipliers(seed, layer + 1, largest + 1, shape_of(container).order);
   return hash;
@@ -97,23 +112,61 @@ TableShape table_shape(const Container& container, int32_t layer) {
 }
 
 TableDescription table(const Container& container, int32_t layer, const TableShape& shape) {
-  const std::string stem = prefix(container, layer) + "multi_head_embedding.embedding";
+  const std::string stem = prefix(container, layer) + kTable;
   StoredMatrix matrix = read_layer_table(container, stem, shape);
-  return {"hy_v4_flash", layer, dtype_of(matrix, stated_dtype(container)), std::move(matrix)};
+  return {kHy4Family, layer, dtype_of(matrix, stated_dtype(container)), std::move(matrix)};
+}
+
+/// The vectors `stem`.I`leaf` for I below `count`, end to end.
+std::vector<float> read_each(const Container& container, const std::string& stem, const char* leaf,
+                             int32_t count, int32_t width) {
+  std::vector<float> all;
+  for (int32_t i = 0; i < count; ++i) {
+    const auto one =
+        read_float_rows(container.get(fmt::format("{}.{}{}", stem, i, leaf)), 1, width);
+    all.insert(all.end(), one.begin(), one.end());
+  }
+  return all;
+}
+
+void mixer(const Container& container, LayerDescription& d) {
+  const Json config = text_config(container);
+  const std::string stem = prefix(container, d.layer);
+  MixerDescription& m = d.mixer;
+  m.shape = shape_of(container);
+  const int32_t streams = m.shape.streams = size_of(config["hc_mult"], 4);
+  const int32_t width = m.shape.width = size_of(config["hidden_size"]);
+  validate(m.shape, ENGRAM_ERROR_CHECKPOINT);
+  m.epsilon = kHy4Epsilon;
+  for (int32_t c = 0; c <= streams; ++c) {
+    const std::string part = stem + (c < streams ? fmt::format("key_projs.{}", c) : "value_proj");
+    m.projection.push_back(read_matrix(container, part, width, m.shape.embed_width()));
+    const auto bias = read_float_rows(container.get(part + ".bias"), 1, width);
+    m.bias.insert(m.bias.end(), bias.begin(), bias.end());
+  }
+  m.key_norm = read_each(container, stem + "norm_key", ".weight", streams, width);
+  m.query_norm = read_each(container, stem + "norm_query", ".weight", streams, width);
+  m.row_norm = read_each(container, stem + "lookup_per_head_norms", ".weight", m.shape.heads(),
+                         m.shape.row_width);
+  m.stream_offsets = read_each(container, stem + "unified_per_hc_scales", "", streams, width);
+  const StoredTensor value_norm = container.get(stem + "unified_pre_gamma");
+  m.value_norm = read_float_rows(value_norm, 1, width);
+  d.family = kHy4Family;
+  d.dtype = dtype_of(m.projection[0], value_norm.dtype);
+  expect_all_taken(container, stem, [&](const auto& name) {
+    return name == stem + kTokenMap || name.starts_with(stem + kTable + '.');
+  });
 }
 
 }  // namespace
 
-const Family kHy4 = {
-    .recognises = recognises,
-    .layers = layers,
-    .prefix = prefix,
-    .hash = hash,
-    .table_shape = table_shape,
-    .table = table,
-    .without_layer =
-        "Hy4-flash's norms of the rows and of the value are not supported in a layer; its hash and "
-        "its tables open as a Hasher and a Table",
-    .settings = kSettings};
+const Family kHy4 = {.recognises = recognises,
+                     .layers = layers,
+                     .prefix = prefix,
+                     .hash = hash,
+                     .table_shape = table_shape,
+                     .table = table,
+                     .mixer = mixer,
+                     .settings = kSettings};
 
 }  // namespace engram

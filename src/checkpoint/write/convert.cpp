@@ -79,11 +79,16 @@ void add_small_tensors(const LayerDescription& d, SafetensorsWriter& writer) {
   add("head_sizes", DType::kI64, d.hash.sizes);
   add("head_offsets", DType::kI64, d.hash.offsets);
   add("token_map", DType::kI32, d.hash.token_map);
+  add("skipped_ids", DType::kI64, d.hash.skipped_ids);
   add("bias", DType::kF32, d.mixer.bias);
   add("key_norm", DType::kF32, d.mixer.key_norm, {d.mixer.shape.streams, d.mixer.shape.width});
   add("query_norm", DType::kF32, d.mixer.query_norm, {d.mixer.shape.streams, d.mixer.shape.width});
   add("conv_norm", DType::kF32, d.mixer.conv_norm, {d.mixer.shape.streams, d.mixer.shape.width});
   add("conv", DType::kF32, d.mixer.conv, {d.mixer.shape.channels(), d.mixer.shape.conv_kernel});
+  add("row_norm", DType::kF32, d.mixer.row_norm, {d.mixer.shape.heads(), d.mixer.shape.row_width});
+  add("value_norm", DType::kF32, d.mixer.value_norm);
+  add("stream_offsets", DType::kF32, d.mixer.stream_offsets,
+      {d.mixer.shape.streams, d.mixer.shape.width});
 }
 
 /// Declares all of a layer but its table, and gives the names of the projections' planes.
@@ -117,6 +122,11 @@ void add_trained_rows(const MergedOverlay& rows, int32_t width, SafetensorsWrite
   writer.add(std::string("table") + values, DType::kF32, {count, width}, rows.values.data());
 }
 
+bool fits_first_version(const LayerDescription& d) {
+  return d.hash.skipped_ids.empty() && d.mixer.row_norm.empty() && d.mixer.value_norm.empty() &&
+         d.mixer.stream_offsets.empty();
+}
+
 /// The names of the tensors that are written once the file is laid out.
 struct LargeTensors {
   std::string rows;
@@ -134,8 +144,8 @@ LargeTensors lay_out(const TableDescription& source, const LayerDescription* lay
   if (!trained.ids.empty()) add_trained_rows(trained, format.width, writer);
 
   // The lowest version that describes the file, so that as many releases as possible open it.
-  const bool is_first_version =
-      layer != nullptr && !joins_planes(format) && !table.constants && trained.ids.empty();
+  const bool is_first_version = layer != nullptr && fits_first_version(*layer) &&
+                                !joins_planes(format) && !table.constants && trained.ids.empty();
   JsonObject header;
   header.set("version", is_first_version ? 1 : 2)
       .set("family", layer != nullptr ? source.family : kMatrixFamily)

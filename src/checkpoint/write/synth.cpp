@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "checkpoint/containers/safetensors.hpp"
+#include "checkpoint/families/hy4.hpp"
 #include "checkpoint/families/qwen.hpp"
 #include "checkpoint/hash_constants.hpp"
 #include "checkpoint/limits.hpp"
@@ -137,6 +138,58 @@ void draft_deepseek(Draft& draft) {
       .set("rms_norm_eps", 1e-20);
 }
 
+/// FP8 codes have a scale for each row, as the release's do.
+void add_hy4_table(Draft& draft, const std::string& stem, int64_t rows) {
+  constexpr const char* kPlaneSuffixes[] = {".weight", ".weight_scale", ""};
+  const RowFormat& format = draft.table.format;
+  const PlaneNames planes = draft.writer.declare(stem, kPlaneSuffixes, format, rows);
+  if (format.encoding != Encoding::kFp8) return draft.add_table(stem, {planes});
+  draft.random.add(draft.table, {planes});
+  draft.add_bf16(stem + ".weight_scale_inv", {rows}, format.scale, 0.1F * format.scale);
+}
+
+void draft_hy4(Draft& draft) {
+  constexpr int64_t kVocabSize = 120832;
+  constexpr int64_t kMappedTokens = 120818;
+  const LayerShape& s = draft.shape;
+  const std::string stem = fmt::format("model.layers.{}.engram_layer.", kLayer);
+  std::vector<int64_t> token_map(kMappedTokens);
+  for (int64_t id = 0; id < kMappedTokens; ++id) token_map[id] = id - id / 4;
+  draft.writer.add(stem + "lookup_table", DType::kI64, {kMappedTokens}, token_map.data());
+  const std::vector<int64_t> sizes = draft.head_sizes();
+  add_hy4_table(draft, stem + "multi_head_embedding.embedding", sum(sizes));
+  for (int32_t h = 0; h < s.heads(); ++h) {
+    draft.add_bf16(fmt::format("{}lookup_per_head_norms.{}.weight", stem, h), {s.row_width}, 1,
+                   0.1F);
+  }
+  const auto add_projection = [&](const std::string& name) {
+    draft.add_bf16(name + ".weight", {s.width, s.embed_width()}, 0, draft.projection_deviation());
+    draft.add_bf16(name + ".bias", {s.width}, 0, 0.1F);
+  };
+  for (int32_t c = 0; c < s.streams; ++c) {
+    add_projection(fmt::format("{}key_projs.{}", stem, c));
+    draft.add_bf16(fmt::format("{}norm_key.{}.weight", stem, c), {s.width}, 1, 0.1F);
+    draft.add_bf16(fmt::format("{}norm_query.{}.weight", stem, c), {s.width}, 1, 0.1F);
+    draft.add_bf16(fmt::format("{}unified_per_hc_scales.{}", stem, c), {s.width}, 0, 0.1F);
+  }
+  add_projection(stem + "value_proj");
+  draft.add_bf16(stem + "unified_pre_gamma", {s.width}, 1, 0.1F);
+
+  JsonObject layers;
+  for (auto first = sizes.begin(); first != sizes.end(); first += s.heads_per_order) {
+    layers.append(std::to_string(kLayer + 1), std::vector(first, first + s.heads_per_order));
+  }
+  draft.config.set("model_type", kHy4Family)
+      .set("vocab_size", kVocabSize)
+      .set("hc_mult", s.streams)
+      .set("engram_layer_ids", std::vector<int64_t>{kLayer + 1})
+      .set("engram_max_ngram_size", s.order)
+      .set("engram_n_head_per_ngram", s.heads_per_order)
+      .set("engram_n_embed_per_ngram", s.heads_per_order * s.row_width)
+      .set("engram_pad_id", kHy4PadId)
+      .set("engram_layer_head_vocab_sizes", layers);
+}
+
 struct Recipe {
   const char* family;
   LayerShape shape;
@@ -149,6 +202,8 @@ Recipe recipe_of(const SynthOptions& options) {
     bad_value("shape: '{}' is unknown; use real or small", options.shape);
   }
   for (Recipe recipe : {Recipe{"qwen", {4, 2560, 3, 8, 160, 4, 3}, "fp8", draft_qwen},
+                        Recipe{"qwen4-35b", {4, 2048, 3, 8, 128, 4, 3}, "fp8", draft_qwen},
+                        Recipe{"hy4", {4, 3072, 3, 8, 96}, "bf16", draft_hy4},
                         Recipe{"deepseek", {4, 5120, 4, 8, 256}, "mxfp8", draft_deepseek}}) {
     if (!options.family.empty() && options.family != recipe.family) continue;
     if (!options.table_type.empty()) recipe.table_type = options.table_type.c_str();
@@ -158,7 +213,7 @@ Recipe recipe_of(const SynthOptions& options) {
     }
     return recipe;
   }
-  bad_value("family: '{}' is unknown; use qwen or deepseek", options.family);
+  bad_value("family: '{}' is unknown; use qwen, qwen4-35b, deepseek or hy4", options.family);
 }
 
 /// Whether every file that would be replaced is one that we wrote.

@@ -106,7 +106,7 @@ void MemoryTerm::write_gates(int64_t token, int64_t range_begin, const float* ke
                total.products + sums.products};
     }
     gates[c] = gate_of(total, width, layer_.epsilon);
-    scales_of(token)[c] = norm_scale_of(gates[c], value_squares, width, layer_.conv_epsilon);
+    scales_of(token)[c] = layer_.value_scale(gates[c], value_squares);
   }
 }
 
@@ -130,6 +130,12 @@ void MemoryTerm::write_output(const Batch& batch, const Sequence& sequence, int6
   if (!sequence.live) {
     if (out != hidden) memcpy(out, hidden, shape_.width * element_bytes_);
     return;
+  }
+  if (layer_.weighs_value()) {
+    return kernels_.add_weighed(
+        {shape_.width, hidden, out, value_of(token), gate, scales_of(token)[stream],
+         layer_.value_norm.empty() ? nullptr : layer_.value_norm.data(),
+         layer_.stream_offsets.empty() ? nullptr : &layer_.stream_offsets[channel]});
   }
   std::array<TapInput, kMaxConvKernel> inputs;
   const int32_t taps = shape_.conv_kernel;

@@ -34,6 +34,7 @@ class CpuMixer final : public HostMixerKernels {
       : HostMixerKernels(setup),
         isa(with),
         table(with),
+        tail(tail_kernels(with, setup.constants.dtype)),
         projection(with, setup, choose_weights(setup)) {}
 
   void plan(const MixerCall& call, Scratch& scratch) const override;
@@ -44,6 +45,7 @@ class CpuMixer final : public HostMixerKernels {
 
   Isa isa;
   CpuTable table;
+  TailKernels tail;
   Projection projection;
 };
 
@@ -109,6 +111,19 @@ class Run {
     return rows_[worker];
   }
 
+  /// Gives the projection's inputs: `rows`, or their norms while they are still in cache.
+  const void* inputs_of(const void* rows, int64_t tokens, int worker) {
+    const MixerConstants& layer = mixer_.constants();
+    if (layer.row_norm.empty()) return rows;
+    const int64_t bytes = bytes_of(dtype_, shape_.embed_width());
+    for (int64_t t = 0; t < tokens; ++t) {
+      mixer_.tail.normalize_rows(static_cast<const uint8_t*>(rows) + t * bytes, shape_.heads(),
+                                 shape_.row_width, layer.row_norm.data(), layer.epsilon,
+                                 rows_[worker] + t * bytes);
+    }
+    return rows_[worker];
+  }
+
   void project_range(const Batch& batch, const RowSource& source, TokenRange range, Queue queue,
                      FunctionRef<void(const ProjectedBlock&)> take_key) {
     // Waking takes longer than a few tokens' fetch. So every thread that the product will use has a
@@ -120,8 +135,9 @@ class Run {
       const int64_t begin = range.begin + task * piece;
       if (begin >= range.end) return;
       const TokenRange tokens{begin, std::min(range.end, begin + piece)};
+      const void* rows = rows_of(batch, source, tokens, worker);
       projector_.set_inputs(begin - range.begin, tokens.size(),
-                            rows_of(batch, source, tokens, worker));
+                            inputs_of(rows, tokens.size(), worker));
     });
     projector_.run(range.size(), queue.threads, [&](const ProjectedBlock& block) {
       if (block.part < shape_.streams) return take_key(block);

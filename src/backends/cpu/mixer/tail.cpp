@@ -51,9 +51,35 @@ HWY_FLATTEN void add_memory(const MemoryArgs& a) {
   add_memory_with<T>(a, kCommonTaps, inputs);
 }
 
+template <class T>
+HWY_FLATTEN void add_weighed(const WeighedArgs& args) {
+  const WeighedArgs a = args;  // which no store can change
+  for_each_vector(a.width, [&](int64_t i, auto count) HWY_ATTR {
+    Floats factor = splat(a.gate);
+    Floats value = load_floats<T>(a.value, i, count);
+    if (a.offsets != nullptr) factor = factor + load_floats<float>(a.offsets, i, count);
+    if (a.norm != nullptr) value = value * splat(a.scale) * load_floats<float>(a.norm, i, count);
+    store_floats<T>(hn::MulAdd(factor, value, load_floats<T>(a.hidden, i, count)), a.out, i, count);
+  });
+}
+
+template <class T>
+HWY_FLATTEN void normalize_rows(const void* rows, int64_t row_count, int64_t width,
+                                const float* weight, float epsilon, void* out) {
+  for (int64_t first = 0; first < row_count * width; first += width) {
+    const float squares = sum_squares<T>(static_cast<const T*>(rows) + first, width);
+    const float scale = inverse_rms(squares, static_cast<float>(width), epsilon);
+    for_each_vector(width, [&](int64_t i, auto count) HWY_ATTR {
+      const Floats scaled = load_floats<T>(rows, first + i, count) * splat(scale);
+      store_floats<T>(scaled * load_floats<float>(weight, first + i, count), out, first + i, count);
+    });
+  }
+}
+
 TailKernels kernels(DType dtype) {
   return with_activation(dtype, []<class T>(T) {
-    return TailKernels{&key_sums<T>, &sum_squares<T>, &add_memory<T>};
+    return TailKernels{&key_sums<T>, &sum_squares<T>, &add_memory<T>, &add_weighed<T>,
+                       &normalize_rows<T>};
   });
 }
 

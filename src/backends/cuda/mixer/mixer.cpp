@@ -5,6 +5,7 @@
 #include "backends/cuda/gemm/projection.hpp"
 #include "backends/cuda/hash/hash.hpp"
 #include "backends/cuda/mixer/kernels.hpp"
+#include "base/error.hpp"
 #include "formats/encoding.hpp"
 
 namespace engram::cuda {
@@ -47,7 +48,10 @@ class CudaMixer final : public MixerKernels {
         gate_weight_(device.constant(constants_.gate_weight)),
         taps_(device.constant(constants_.taps)),
         projection_(device, setup),
-        graph_(device) {}
+        graph_(device) {
+    if (!constants_.row_norm.empty() || constants_.weighs_value())
+      bad_value("device: cuda does not run a layer with row_norm, value_norm or stream_offsets");
+  }
 
   void plan(const MixerCall& call, Scratch& scratch) const override { carve(call.batch, scratch); }
 

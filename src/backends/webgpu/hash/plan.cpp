@@ -1,5 +1,7 @@
 #include "backends/webgpu/hash/plan.hpp"
 
+#include <algorithm>
+
 #include "backends/webgpu/fault_flag.hpp"
 #include "backends/webgpu/hash/slots.hpp"
 
@@ -12,7 +14,11 @@ void Plan::start(Commands& commands) const {
 
 Dispatch Plan::kernel(Commands& commands, std::string_view name,
                       std::initializer_list<Choice> choices) const {
+  static_assert(std::tuple_size_v<Vec4> == kMaxSkippedIds);
+  Vec4 skipped_ids = vec4(kNoToken, kNoToken, kNoToken, kNoToken);
+  std::ranges::copy(hash_.skipped_ids, skipped_ids.begin());
   return commands.kernel(name, choices)
+      .set_words("skipped_ids", skipped_ids)
       .bind("plan", words_, bytes())
       .set("tokens", tokens_)
       .set("sequences", sequences_)

@@ -39,8 +39,8 @@ class Run {
 
   void project(Commands& commands, const RowSource& source) const {
     for_each_window(batch_.tokens, chunk_, [&](Window chunk) {
-      weights_.projection.run(commands, fetch(commands, source, chunk), chunk.count,
-                              projected(chunk));
+      const Address inputs = normalize(commands, fetch(commands, source, chunk), chunk.count);
+      weights_.projection.run(commands, inputs, chunk.count, projected(chunk));
     });
   }
 
@@ -66,6 +66,25 @@ class Run {
       source.ids.data.offset += rows.first * source.ids.element_bytes;
     }
     look_up(commands, {source, rows.count, weights_.layer.dtype, rows_}, rows);
+    return rows_;
+  }
+
+  /// Gives the projection's inputs: `rows`, or their norms.
+  Address normalize(Commands& commands, Address rows, int64_t tokens) const {
+    const MixerConstants& layer = weights_.layer;
+    if (layer.row_norm.empty()) return rows;
+    const int64_t width = layer.shape.row_width;
+    Dispatch kernel =
+        commands.kernel("mixer/normalize_rows",
+                        {dtype_choice(layer.dtype), access_choice(layer.dtype, width, {rows}),
+                         threads_choice(width, "128")});
+    weights_.row_norm.bind(kernel, "weight");
+    kernel.bind("rows", rows, tokens * row_bytes_)
+        .bind("out", rows_, tokens * row_bytes_)
+        .set("heads", heads_)
+        .set("width", width)
+        .set_float("epsilon", layer.epsilon)
+        .run_groups(tokens * heads_);
     return rows_;
   }
 

@@ -51,6 +51,7 @@ void Tail::gate(Commands& commands, Window chunk, Address projected,
       .bind("gates", activations.gates + chunk.first * gate_bytes, chunk.count * gate_bytes)
       .set_float("epsilon", layer_.epsilon)
       .set_float("conv_epsilon", layer_.conv_epsilon)
+      .set("norms_value", !layer_.value_norm.empty())
       .run_groups(chunk.count * shape.streams);
 }
 
@@ -63,7 +64,10 @@ void Tail::add_memory(Commands& commands, const Batch& batch,
       {dtype_choice(layer_.dtype),
        access_choice(layer_.dtype, shape.width, {activations.hidden, activations.out})});
   weights_.taps.bind(tail, "taps");
-  tail.set("conv_kernel", shape.conv_kernel).set("dilation", shape.dilation);
+  weights_.value_weights.bind(tail, "value_weights");
+  tail.set("conv_kernel", shape.conv_kernel)
+      .set("dilation", shape.dilation)
+      .set("norms_value", !layer_.value_norm.empty());
 
   const int64_t reach = std::min<int64_t>(shape.conv_history(), batch.tokens - 1);
   const int64_t size =

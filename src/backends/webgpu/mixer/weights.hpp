@@ -41,6 +41,8 @@ struct Weights {
   Projection projection;
   Constant gate_weight;
   Constant taps;
+  Constant row_norm;
+  Constant value_weights;  // see shaders/mixer/tail.wgsl
 };
 
 /// Rows of `width` floats, each padded with zeros to whole quads.

@@ -51,7 +51,7 @@ fn work(item: u32) {
   let j = item % count;
   let b = sequence_of(token);
   var row = widen(select(-1, -2, has_failed(b)));  // kNoRow or kBadRow
-  if is_live(b) {
+  if is_live(b) && !is_skipped(token) {
     let head = HeadRange(heads_int(3u * j), heads_int(3u * j + 1u), heads_int(3u * j + 2u));
     let position = i32(token - field(b, BEGIN));
     let order = j / params.heads_per_order + 2u;

@@ -8,6 +8,7 @@
 #param records_at u32
 #param record_words u32
 #param tokens_at u32
+#param skipped_ids vec4u  // filled up with NONE
 
 const VOID = 0u;  // the whole call has failed
 const BUCKETS = 1u;
@@ -54,6 +55,10 @@ fn sequence_of(token: u32) -> u32 { return plan_get(params.tokens_at + 2u * toke
 
 // NONE if it is masked.
 fn id_of(token: u32) -> u32 { return plan_get(params.tokens_at + 2u * token + 1u); }
+
+fn is_skipped(token: u32) -> bool {
+  return id_of(token) != NONE && any(params.skipped_ids == vec4u(id_of(token)));
+}
 
 // Of a live sequence, at a position above -order.
 fn id_at(b: u32, position: i32) -> u32 {

@@ -20,6 +20,10 @@ fn gate_of(sums: vec4f, width: f32, epsilon: f32) -> f32 {
   return select(sigmoid(vec4f(select(root, -root, product < 0.0))).x, 0.5, product == 0.0);
 }
 
+fn inverse_rms(squares: f32, width: f32, epsilon: f32) -> f32 {
+  return 1.0 / sqrt(squares / width + epsilon);
+}
+
 fn norm_scale_of(gate: f32, sums: vec4f, width: f32, epsilon: f32) -> f32 {
   return gate / sqrt(gate * gate * (sums.w / width) + epsilon);
 }

@@ -1,5 +1,6 @@
 // A token's entry is the convolution's input in its rank-one form: a norm scale and a gate for each
 // stream, and then the value in the layer's dtype. Scales and value are the bytes that a slot gets.
+// In a layer that normalizes its value, the scale is that norm's.
 #param streams u32
 #param width u32
 #param first_entry u32  // the token whose entry is the first that is bound

@@ -16,6 +16,7 @@ const THREADS = ${THREADS}u;
 #bind gates words
 #param epsilon f32
 #param conv_epsilon f32
+#param norms_value u32
 
 fn work(item: u32, lane: u32) {
   let local = item / params.streams;
@@ -23,7 +24,7 @@ fn work(item: u32, lane: u32) {
   let stream = item % params.streams;
   let quads = (params.width + 3u) / 4u;
   let keys = local * (params.streams + 1u) * quads;
-  let counts = is_live(sequence_of(token)) && id_of(token) != NONE;
+  let counts = is_live(sequence_of(token)) && id_of(token) != NONE && !is_skipped(token);
   var terms = vec4f();
   for (var quad = lane; quad < quads; quad += THREADS) {
     let d = 4u * quad;
@@ -41,6 +42,7 @@ fn work(item: u32, lane: u32) {
   if counts {
     gate = gate_of(sums, f32(params.width), params.epsilon);
     scale = norm_scale_of(gate, sums, f32(params.width), params.conv_epsilon);
+    if params.norms_value != 0u { scale = inverse_rms(sums.w, f32(params.width), params.epsilon); }
   }
   entries_set(scale_word(token, stream), bitcast<u32>(scale));
   entries_set(gate_word(token, stream), bitcast<u32>(gate));

@@ -1,4 +1,4 @@
-// out = hidden + gate * value + silu(convolution), a quad to a thread.
+// out = hidden + the gated value + silu(convolution), a quad to a thread.
 #include lib/activations
 #include lib/each_thread
 #include lib/gate
@@ -9,12 +9,14 @@
 #bind entries words
 #bind entry_values aligned  // the same memory
 #bind taps vectors          // [conv_kernel, streams, quads]
+#bind value_weights vectors // optional [streams + 1, quads]: the offsets, then the norm
 #bind state floats
 #bind hidden ${ACCESS}
 #bind out ${ACCESS}
 #param first_token u32
 #param conv_kernel u32
 #param dilation u32
+#param norms_value u32
 
 fn value_quad(token: u32, d: u32) -> vec4f {
   return decode(entry_values_load(value_start(token) / ELEMENT_BYTES + d, 4u));
@@ -32,6 +34,17 @@ fn conv_input(b: u32, begin: u32, position: i32, stream: u32, d: u32) -> vec4f {
          decode(state_load_at(start + value_byte(index) + d * ELEMENT_BYTES, params.width - d));
 }
 
+fn gated_value(token: u32, stream: u32, d: u32) -> vec4f {
+  let quads = (params.width + 3u) / 4u;
+  var factor = vec4f(bitcast<f32>(entries_get(gate_word(token, stream))));
+  if value_weights_given() { factor += value_weights_get(stream * quads + d / 4u); }
+  if params.norms_value != 0u {
+    factor *= bitcast<f32>(entries_get(scale_word(token, stream))) *
+              value_weights_get(params.streams * quads + d / 4u);
+  }
+  return factor * value_quad(token, d);
+}
+
 fn memory_term(b: u32, token: u32, stream: u32, d: u32) -> vec4f {
   let quads = (params.width + 3u) / 4u;
   let begin = field(b, BEGIN);
@@ -41,7 +54,7 @@ fn memory_term(b: u32, token: u32, stream: u32, d: u32) -> vec4f {
     sum += taps_get((j * params.streams + stream) * quads + d / 4u) *
            conv_input(b, begin, position, stream, d);
   }
-  return bitcast<f32>(entries_get(gate_word(token, stream))) * value_quad(token, d) + silu(sum);
+  return gated_value(token, stream, d) + silu(sum);
 }
 
 fn work(item: u32) {
