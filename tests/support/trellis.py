@@ -37,10 +37,10 @@ def exllamav3():
     return importlib.import_module("exllamav3.conversion.ngram")
 
 
-def read_by_exllamav3(path):
+def read_by_exllamav3(path, table=None):
     import torch
 
-    reader = exllamav3().NgramTableReader(str(path))
+    reader = exllamav3().NgramTableReader(str(path), table)
     try:
         return reader.dequant(torch.arange(reader.num_rows), "cpu", torch.float32).numpy()
     finally:

@@ -1,5 +1,6 @@
 // Tencent's Hy4-flash in safetensors. Its hash is DeepSeek's with stored sizes and a stored token
-// map. A key that the config lacks has the default of vLLM's config.
+// map. exllamav3 stacks the weights of the streams and of the heads, under names of its own.
+// A key that the config lacks has the default of vLLM's config.
 #include "checkpoint/families/hy4.hpp"
 
 #include <algorithm>
@@ -103,6 +104,12 @@ HashDescription hash(const Container& container, int32_t layer) {
   hash.skipped_ids = skipped_ids(container.config, pad, hash.vocab_size);
   const int64_t seed = layer_setting(container, "engram_seed").integer_or(0, 0, INT32_MAX);
   hash.multipliers = deepseek_multipliers(seed, layer + 1, largest + 1, shape_of(container).order);
+  if (const auto stored = exl3_hash_tensors(container, prefix(container, layer) + kTable)) {
+    const LayerShape shape = shape_of(container);
+    hash.multipliers = read_multipliers(stored->multipliers, shape);
+    hash.sizes = read_head_values(stored->sizes, shape);
+    hash.offsets = read_head_values(stored->offsets, shape);
+  }
   return hash;
 }
 
@@ -138,17 +145,29 @@ void mixer(const Container& container, LayerDescription& d) {
   const int32_t width = m.shape.width = size_of(config["hidden_size"]);
   validate(m.shape, ENGRAM_ERROR_CHECKPOINT);
   m.epsilon = kHy4Epsilon;
-  for (int32_t c = 0; c <= streams; ++c) {
-    const std::string part = stem + (c < streams ? fmt::format("key_projs.{}", c) : "value_proj");
-    m.projection.push_back(read_matrix(container, part, width, m.shape.embed_width()));
-    const auto bias = read_float_rows(container.get(part + ".bias"), 1, width);
+  const auto add_projection = [&](const std::string& name, int32_t outputs) {
+    m.projection.push_back(
+        read_matrix(container, stem + name, int64_t{outputs} * width, m.shape.embed_width()));
+    const auto bias = read_float_rows(container.get(stem + name + ".bias"), outputs, width);
     m.bias.insert(m.bias.end(), bias.begin(), bias.end());
+  };
+  if (container.has(stem + "key_proj.weight")) {
+    add_projection("key_proj", streams);
+  } else {
+    for (int32_t c = 0; c < streams; ++c) add_projection(fmt::format("key_projs.{}", c), 1);
   }
-  m.key_norm = read_each(container, stem + "norm_key", ".weight", streams, width);
-  m.query_norm = read_each(container, stem + "norm_query", ".weight", streams, width);
-  m.row_norm = read_each(container, stem + "lookup_per_head_norms", ".weight", m.shape.heads(),
-                         m.shape.row_width);
-  m.stream_offsets = read_each(container, stem + "unified_per_hc_scales", "", streams, width);
+  add_projection("value_proj", 1);
+  const auto read = [&](const char* stacked, const char* each, const char* leaf, int32_t count,
+                        int32_t size) {
+    const StoredTensor all = container.find(stem + stacked + leaf);
+    return all ? read_float_rows(all, count, size)
+               : read_each(container, stem + each, leaf, count, size);
+  };
+  m.key_norm = read("norm_key", "norm_key", ".weight", streams, width);
+  m.query_norm = read("norm_query", "norm_query", ".weight", streams, width);
+  m.row_norm =
+      read("head_norm", "lookup_per_head_norms", ".weight", m.shape.heads(), m.shape.row_width);
+  m.stream_offsets = read("branch_scales", "unified_per_hc_scales", "", streams, width);
   const StoredTensor value_norm = container.get(stem + "unified_pre_gamma");
   m.value_norm = read_float_rows(value_norm, 1, width);
   d.family = kHy4Family;
