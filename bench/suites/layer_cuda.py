@@ -10,20 +10,21 @@ import torch
 
 import flash_engram as fe
 from bench import OURS, Result, Settings, describe, expect_close, peak_cuda_bytes, time_calls
-from bench.layers import DEEPSEEK, QWEN, Case, Family, cases
+from bench.layers import DEEPSEEK, HY4, QWEN, QWEN_MOE, Case, Family, cases
 from bench.suites._cuda_batch import LARGE, Batch, Ours, Step, load_layers, load_table
 from bench.suites._kernel_peers import (
     BARE_BF16,
     SGLANG_BF16,
     SGLANG_FP8,
     DeepSeekPeers,
+    Hy4Peers,
     Layer,
     Makers,
     QwenPeers,
 )
 from bench.suites._qwen_peers import transformers_layer
 
-PEERS = {QWEN: QwenPeers, DEEPSEEK: DeepSeekPeers}
+PEERS = {QWEN: QwenPeers, QWEN_MOE: QwenPeers, DEEPSEEK: DeepSeekPeers, HY4: Hy4Peers}
 
 FP8 = "FlashEngram, FP8 projection"
 OVERLAID = "FlashEngram, with an overlay"
