@@ -113,6 +113,8 @@ TableDescription table_in(const Container& container, std::optional<int32_t> lay
 int64_t weight_bytes(const LayerDescription& d) {
   return projection_bytes(d.mixer, d.dtype) +
          bytes_of(DType::kF32, std::ssize(d.mixer.bias) + std::ssize(d.mixer.conv) +
+                                   std::ssize(d.mixer.row_norm) + std::ssize(d.mixer.value_norm) +
+                                   std::ssize(d.mixer.stream_offsets) +
                                    (d.mixer.conv.empty() ? 2 : 3) * d.mixer.shape.channels());
 }
 

@@ -1,5 +1,5 @@
 // DeepSeek V4.1-Flash in GGUF. Its three dialects all store the hash constants and the token map,
-// with each list flat, layer after layer.
+// with each list flat, layer after layer. hy4_gguf.cpp builds on the first of them.
 #include <algorithm>
 
 #include "base/error.hpp"
@@ -21,8 +21,8 @@ constexpr const char* kDs4Encoding = "e4m3_e8m0_32_row264";
 constexpr int32_t kDs4Codes = 256;
 constexpr int32_t kDs4Scales = 8;
 
-/// The names of keys, less kKeyPrefix, and of tensors, less "blk.L.engram_". Null where the dialect
-/// has none.
+/// The names of keys, less the architecture's, and of tensors, less "blk.L.engram_". Null where the
+/// dialect has none.
 struct Dialect {
   const char* layers = "engram.layer_ids";
   const char* order = nullptr;
@@ -89,7 +89,7 @@ constexpr Setting kSettings[] = {
     {"engram.file", kTablePart, "the tables are in a file of their own"}};
 
 Json key(const Container& container, const std::string& name) {
-  return container.config[kKeyPrefix + name];
+  return container.config[container.config["general.architecture"].text() + '.' + name];
 }
 
 const Dialect& dialect_of(const Container& container) {

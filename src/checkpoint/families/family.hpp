@@ -60,6 +60,7 @@ extern const Family kQwenOnnx;
 extern const Family kDeepSeek;
 extern const Family kDeepSeekGguf;
 extern const Family kHy4;
+extern const Family kHy4Gguf;
 extern const Family kLongCat;
 
 /// For a file that does not say: no token is refused.

@@ -8,7 +8,7 @@ namespace engram {
 
 const Family* find_family(const Container& container) {
   for (const Family* family : {&kConverted, &kQwen, &kQwenGguf, &kQwenOnnx, &kDeepSeek,
-                               &kDeepSeekGguf, &kHy4, &kLongCat}) {
+                               &kDeepSeekGguf, &kHy4, &kHy4Gguf, &kLongCat}) {
     if (family->recognises(container) && !family->layers(container).empty()) return family;
   }
   return nullptr;
