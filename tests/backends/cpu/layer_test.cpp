@@ -48,6 +48,24 @@ TEST_P(Layer, AgreesWithTheReferenceForEveryTypeOfWeightsAndOddShapes) {
   }
 }
 
+TEST_P(Layer, AgreesWithTheReferenceWithEachOfTheNormsAndOffsets) {
+  constexpr LayerShape kShape{2, 141, 3, 2, 37, 0, 1};
+  const auto weights = [&](bool wanted, int64_t count) {
+    std::vector<float> values(wanted ? count : 0);
+    for (float& value : values) value = static_cast<float>(between(-64, 64)) / 64;
+    return values;
+  };
+  for (const DType dtype : kActivations) {
+    for (const unsigned present : {1U, 2U, 4U, 7U}) {
+      LayerDescription layer = random_layer(kShape, dtype, true);
+      layer.mixer.row_norm = weights((present & 1) != 0, kShape.embed_width());
+      layer.mixer.value_norm = weights((present & 2) != 0, kShape.width);
+      layer.mixer.stream_offsets = weights((present & 4) != 0, kShape.channels());
+      expect_agreement(layer, dtype, {random_call(kShape, dtype, {30, 0, 11}, 2)});
+    }
+  }
+}
+
 TEST_P(Layer, ATokenGivesTheSameBitsInABatchOfAnySize) {
   for (const DType dtype : kActivations) {
     for (const bool fp8 : {false, true}) {
