@@ -118,6 +118,12 @@ def _config_of(path: StrPath, options: Mapping[str, Any]) -> Any:
     _, base, _ = maybe_load_adapters(os.fspath(path), hub)
     if base != os.fspath(path):
         hub.pop("revision", None)  # it is the adapter's
+    stored, _ = transformers.PreTrainedConfig.get_config_dict(config or base, **hub)
+    if (stored.get("text_config") or stored).get("engram_layer_ids"):
+        raise CheckpointError(
+            f"{path}: the model's type is {stored.get('model_type')}, but from_pretrained takes "
+            "only Qwen's models; its Engram layers open with flash_engram.torch.EngramLayer.load"
+        )
     return transformers.AutoConfig.from_pretrained(config or base, **hub)
 
 

@@ -9,6 +9,7 @@ import weakref
 import numpy as np
 import pytest
 from support import assert_accurate, to_numpy, to_torch, write_qwen
+from support.hy4 import write_hy4
 
 import flash_engram as fe
 
@@ -325,3 +326,16 @@ def test_another_dtype_reads_no_table_again(torch, checkpoint, device, module, m
     rows = loaded.half().layer.embedding.lookup(torch.arange(9))
     np.testing.assert_array_equal(to_numpy(rows), model.table[:9].astype(np.float16))
     assert not seen
+
+
+def test_hy4_compiled_and_without_gradients(torch, device, tmp_path, rng):
+    from flash_engram.torch import EngramLayer
+
+    model = write_hy4(tmp_path)[11]
+    module = EngramLayer.load(tmp_path, 11, device).float()
+    ids, hidden = model.inputs(rng, (2, 20))
+    given = to_torch(ids, device), to_torch(hidden, device)
+    compiled = torch.compile(module, backend="aot_eager", fullgraph=True)
+    assert_accurate(compiled(*given), model, ids, hidden)
+    with pytest.raises(RuntimeError, match="computes no gradients"):
+        module(given[0], given[1].requires_grad_()).sum().backward()

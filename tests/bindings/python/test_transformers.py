@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support import Hole, write_safetensors
 from support import transformers_models as models
+from support.hy4 import write_hy4
 from support.transformers_models import (
     assert_same,
     change_config,
@@ -499,3 +500,9 @@ def test_no_model_or_one_without_the_layer(device, tmp_path):
     models.import_both()[1].GPT2Config().save_pretrained(tmp_path)
     with pytest.raises(fe.CheckpointError, match="gpt2 model has no Engram layer"):
         from_pretrained(tmp_path, device=device)
+
+
+def test_another_family_is_refused_by_name(tmp_path):
+    write_hy4(tmp_path)
+    with pytest.raises(fe.CheckpointError, match=r"type is hy_v4_flash, .*EngramLayer\.load"):
+        from_pretrained(tmp_path)
