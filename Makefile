@@ -54,7 +54,7 @@ engine_pytest = env -u PYTHONDONTWRITEBYTECODE $(with_package):$(abspath tests):
 test-engines: $(VENV)/engines.done build ## Run the plug-ins inside vLLM and SGLang
 	ls -r tests/engines/test_*.py | grep -v _gpu | \
 	  CUDA_VISIBLE_DEVICES= xargs -n 1 -P $$(nproc) $(engine_pytest)
-	$(if $(has_gpu),$(engine_pytest) tests/engines/test_vllm_gpu.py tests/engines/test_vllm_deepseek.py)
+	$(if $(has_gpu),$(engine_pytest) $(patsubst %,tests/engines/test_vllm_%.py,gpu deepseek hy4))
 
 bench: tests_flag = -DENGRAM_TESTS=ON
 bench: $(if $(has_gpu),$(VENV)/engines.done)

@@ -18,6 +18,7 @@ from sglang.srt.layers import engram
 from sglang.srt.layers.engram import EngramEmbedding, EngramLayout
 from sglang.srt.managers.schedule_batch import Req
 from sglang.srt.managers.scheduler import Scheduler
+from sglang.srt.model_executor.forward_batch_info import ForwardMode
 from sglang.srt.models import deepseek_v4, qwen2_moe, qwen3_5
 from sglang.srt.plugins import load_plugins
 from sglang.srt.runtime_context import SpawnRanks, get_resources
@@ -31,10 +32,12 @@ from support.engine_models import (
     write_overlay,
     write_tiny,
 )
+from support.hy4 import hy4_config, write_hy4, write_hy4_config
 
 import flash_engram as fe
 from flash_engram.strip import strip
-from flash_engram_engines.settings import Settings
+from flash_engram_engines.settings import Settings, engram_layers
+from flash_engram_engines.weights import without_tables
 
 OWN = SimpleNamespace(embedding=EngramEmbedding)  # a hook replaces a class in every module's names
 OPTIONS = {
@@ -234,6 +237,60 @@ def test_deepseeks_module_gives_sglangs_own_results(tmp_path, place):
             )
             assert torch.equal(found, expected)
             assert not torch.equal(found, hidden[first:])
+
+
+def test_hy4s_layers_are_counted_from_0(tmp_path):
+    """SGLang resolves this model's other arguments only on a GPU."""
+    from flash_engram_engines.sglang.config import model_of
+
+    write_hy4_config(tmp_path, "HYV4FlashForConditionalGeneration")
+    assert model_of(ServerArgs(model_path=str(tmp_path), **OPTIONS)) == ("hy_v4_flash", [1, 11])
+
+
+def test_hy4s_module_gives_sglangs_own_results(tmp_path):
+    from sglang.srt.models import hunyuan_v4_flash as hy4
+
+    from flash_engram_engines.sglang import hooks
+
+    write_qwen(tmp_path / "any", "bf16")
+    publish(checked_arguments(tmp_path / "any", {}))
+    join_one_rank(tmp_path / "store")
+    models = write_hy4(tmp_path)
+    config = hy4.HYV4FlashTextConfig(**hy4_config(), num_hidden_layers=12)
+    ids = torch.tensor([3, 41, 5, 9, 0, 12])
+    batch = SimpleNamespace(
+        forward_mode=ForwardMode.EXTEND,
+        req_pool_indices=torch.tensor([0]),
+        extend_seq_lens=torch.tensor([len(ids)]),
+        positions=torch.arange(len(ids)),
+        engram_history=None,
+        out_cache_loc=None,
+    )
+    hidden = torch.randn(len(ids), config.hc_mult, config.hidden_size).bfloat16()
+
+    def load(weights):
+        layers = {i: hy4.FlashEngram(config, i + 1, "") for i in models}
+        body = SimpleNamespace(
+            layers={i: SimpleNamespace(engram_layer=layer) for i, layer in layers.items()},
+            engram_hasher=hy4.FlashEngramHasher(config),
+        )
+        for name, weight in weights:
+            whole = hy4.HYV4FlashForConditionalGeneration
+            whole._load_engram(SimpleNamespace(model=body), name, weight)
+        body.engram_hasher.init_history(2, "cpu")
+        return body.engram_hasher, layers.values()
+
+    weights = load_file(tmp_path / "model.safetensors").items()
+    _, own = load(weights)
+    hooks.install(Settings("disk"), "hy_v4_flash", engram_layers(config))
+    hasher, ours = load(without_tables(weights))
+    served_tables().open(tmp_path, "cpu")
+    hashes = hasher(ids, batch)
+    for index, pair in enumerate(zip(ours, own, strict=True)):
+        assert pair[0].multi_head_embedding._prefetched is not None
+        found, expected = (module(hidden, hashes[:, index]) for module in pair)
+        assert torch.equal(found, expected)
+        assert (found == hidden).flatten(1).all(1).nonzero().tolist() == [[1]]
 
 
 @pytest.mark.parametrize(

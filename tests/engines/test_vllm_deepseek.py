@@ -5,16 +5,13 @@ CUDA graph.
 """
 
 import logging
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 from support.engine_models import write_deepseek_layers
-from vllm import distributed
-from vllm.compilation.breakable_cudagraph import BreakableCUDAGraphCapture
-from vllm.config import EngramConfig, VllmConfig, set_current_vllm_config
+from support.vllm_modules import DEVICE, assert_replays, one_rank  # noqa: F401
 from vllm.models.deepseek_v41.common.engram import EngramBatch, EngramLayout
 from vllm.models.deepseek_v41.nvidia import model as vllm_model
 from vllm.utils.torch_utils import set_default_torch_dtype
@@ -25,24 +22,7 @@ from flash_engram_engines.settings import Settings
 from flash_engram_engines.tables import ServedTables
 from flash_engram_engines.vllm import deepseek
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOKENS = 5
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_rank(tmp_path_factory):
-    config = VllmConfig()
-    config.engram_config = EngramConfig(cpu_offload=False)
-    store = tmp_path_factory.mktemp("rank") / "store"
-    with set_current_vllm_config(config), pytest.MonkeyPatch.context() as patch:
-        if DEVICE == "cpu":  # vLLM's table asks for the size of its grid
-            one = SimpleNamespace(multi_processor_count=1)
-            patch.setattr(torch.cuda, "get_device_properties", lambda index: one)
-            patch.setattr(torch.accelerator, "current_device_index", lambda: 0)
-        distributed.init_distributed_environment(1, 0, f"file://{store}", 0, "gloo")
-        distributed.initialize_model_parallel()
-        yield
-    distributed.cleanup_dist_env_and_memory()
 
 
 class Layers:
@@ -123,21 +103,9 @@ def test_the_same_results(tmp_path, place):
 @torch.inference_mode()
 def test_in_a_graph(tmp_path, place, kind):
     ours, own, draw = layers_of(tmp_path, place)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda.synchronize()
-        hidden, row_ids = draw()
-        ours(hidden, row_ids)
-        # A model computes the ids in its graph, so they are garbage during the capture.
-        by_layer = row_ids.new_full(row_ids.transpose(0, 1).shape, 1 << 30)
-        arguments = hidden, by_layer.transpose(0, 1)
-        pool = torch.cuda.graph_pool_handle()  # the pieces share their memory
-        graph = torch.cuda.CUDAGraph() if kind == "full" else BreakableCUDAGraphCapture(pool)
-        with torch.cuda.graph(graph) if kind == "full" else graph:
-            found = ours(*arguments)
-        for _ in range(3):
-            for argument, fresh in zip(arguments, draw(), strict=True):
-                argument.copy_(fresh)
-            graph.replay()
-            assert torch.equal(found, own(*arguments))
-        for module in ours.modules:
-            module.embed_tokens.served.table.check()
+    hidden, row_ids = draw()
+    # A model computes the ids in its graph, so they are garbage during the capture.
+    by_layer = row_ids.new_full(row_ids.transpose(0, 1).shape, 1 << 30)
+    assert_replays(kind, ours, own, (hidden, by_layer.transpose(0, 1)), draw)
+    for module in ours.modules:
+        module.embed_tokens.served.table.check()

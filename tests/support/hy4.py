@@ -113,6 +113,16 @@ def hy4_checkpoint(**shape):
     return whole, tensors, models
 
 
+def write_hy4_config(folder, architecture, has_vision=True):
+    """One that an engine takes for a whole model's."""
+    config = hy4_checkpoint()[0]
+    del config["quantization_config"]
+    config["text_config"] |= {"num_hidden_layers": 12, "enable_ihc": True}
+    if not has_vision:
+        config = config["text_config"] | {"model_type": config["model_type"]}
+    return write_checkpoint(folder, config | {"architectures": [architecture]}, {})
+
+
 def write_hy4(folder, **shape):
     """Returns each model by its layer, counted from 0."""
     config, tensors, models = hy4_checkpoint(**shape)

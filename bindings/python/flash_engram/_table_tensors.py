@@ -4,9 +4,10 @@ import re
 
 from ._safetensors import File
 
-# Qwen's and DeepSeek's, with their shards and scales.
+# Qwen's, DeepSeek's and Hy4-flash's, with their shards and scales.
 _TABLE = re.compile(
-    r"(?:^|\.)layers\.(\d+)\.(?:ple\.ple_embedding\.ngram_embedding|engram\.embed)\.(.*)"
+    r"(?:^|\.)layers\.(\d+)\.(?:ple\.ple_embedding\.ngram_embedding|engram\.embed"
+    r"|engram_layer\.multi_head_embedding\.embedding)\.(.*)"
 )
 TRAINED = ("trained_ids", "trained_delta")
 OVERLAID = ("overlay_ids", "overlay_delta")

@@ -74,9 +74,10 @@ class Settings:
 
 
 def engram_layers(text_config: Any) -> list[int]:
-    """Counted from 0, which Qwen's config does not."""
+    """Counted from 0, which Qwen's and Hy4-flash's configs do not."""
     qwen = [layer - 1 for layer in getattr(text_config, "ple_layer_ids", None) or ()]
-    return qwen or list(getattr(text_config, "engram_layer_ids", None) or ())
+    first = 1 if hasattr(text_config, "engram_layer_head_vocab_sizes") else 0
+    return qwen or [layer - first for layer in getattr(text_config, "engram_layer_ids", None) or ()]
 
 
 def _count(key: str, value: Any, least: int) -> int | None:

@@ -73,7 +73,9 @@ class ServedTable:
             raise refusal(f"{path} has no table for layer {self.layer}: {error}") from error
         hashers.append(fe.Hasher.load(folder, self.layer, threads=1))
         tokens = np.arange(min(hasher.vocab_size for hasher in hashers))[None]
-        if not np.array_equal(*(hasher(tokens) for hasher in hashers)):
+        given, own = (hasher(tokens) for hasher in hashers)
+        # The files may differ in which tokens they skip, and the engine decides that itself.
+        if given.shape != own.shape or ((given != own) & (given >= 0) & (own >= 0)).any():
             raise refusal(
                 f"{path} has another model's table: it hashes tokens to other rows than layer "
                 f"{self.layer} of {folder}"

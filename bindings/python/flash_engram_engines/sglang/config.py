@@ -6,7 +6,7 @@ from typing import Any
 from ..settings import NAME, Settings, engram_layers, expect_release, refusal
 from . import RELEASE
 
-_MODELS = ("qwen4_exp", "deepseek_v41")
+_MODELS = ("qwen4_exp", "deepseek_v41", "hy_v4_flash")
 # Those of the default loader that read safetensors.
 _LOAD_FORMATS = ("auto", "safetensors", "fastsafetensors", "instanttensor")
 # Each with the only value that is served.

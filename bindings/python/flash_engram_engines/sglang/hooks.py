@@ -12,10 +12,11 @@ from sglang.srt.runtime_context import get_device, get_model, get_parallel
 from ..settings import NAME, Settings, refusal
 from ..tables import ServedTables
 from ..weights import files_to_load, without_tables
-from .models import DeepSeekEmbedding, QwenEmbedding
+from .models import DeepSeekEmbedding, Hy4Embedding, QwenEmbedding
 
 tables: ServedTables
 """Of this process, which runs one rank of one engine."""
+_hy4_embeddings: dict[int, Hy4Embedding] = {}  # by layer, counted from 1
 
 
 def install(settings: Settings, model_type: str, layers: list[int]) -> None:
@@ -58,6 +59,17 @@ def _before_deepseek_layers(
     if any(served.table.placement == "disk" for served in tables.values()):
         return None  # so that the first layers run during the reads
     return hoist(model, hash_ids, *arguments, **options)
+
+
+def _after_hy4_layer(_: None, layer: Any, config: Any, layer_number: int, prefix: str) -> None:
+    embedding = Hy4Embedding(layer.multi_head_embedding, layer_number - 1)
+    tables.add(embedding.served)
+    layer.multi_head_embedding = _hy4_embeddings[layer_number] = embedding
+
+
+def _after_hy4_hash(hashes: Any, hasher: Any, *arguments: Any, **options: Any) -> None:
+    for index, number in enumerate(hasher.layer_ids if len(hashes) else ()):
+        _hy4_embeddings[number].prefetch(hashes[:, index])
 
 
 def _after_finding_weights(found: Any, loader: Any, *arguments: Any, **options: Any) -> Any:
@@ -110,6 +122,10 @@ _MODEL_HOOKS: dict[str, _Hooks] = {
             HookType.AROUND,
             _before_deepseek_layers,
         ),
+    },
+    "hy_v4_flash": {
+        "models.hunyuan_v4_flash.FlashEngram.__init__": (HookType.AFTER, _after_hy4_layer),
+        "models.hunyuan_v4_flash.FlashEngramHasher.forward": (HookType.AFTER, _after_hy4_hash),
     },
 }
 _HOOKS: _Hooks = {

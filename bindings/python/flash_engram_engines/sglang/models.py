@@ -1,4 +1,4 @@
-"""What stands in for the tables in SGLang's models. Every rank reads all rows of its tokens."""
+"""What stands in for the tables in SGLang's models. No rank needs the rows of another."""
 
 from typing import Any
 
@@ -45,15 +45,8 @@ class QwenEmbedding(_Embedding):
         return rows
 
 
-class DeepSeekEmbedding(_Embedding):
-    """In place of EngramEmbedding, which takes an EngramTableBackend only on Ascend."""
-
-    # What SGLang asks before it stages rows itself.
-    staged_by_scheduler = shared_host_table_without_ats = False
-
-    def __init__(self, rows: int, width: int, layer_id: int, **options: Any) -> None:
-        super().__init__(ServedTable(layer_id, rows, width, torch.bfloat16))
-        self._prefetched: Any = None
+class _PrefetchedEmbedding(_Embedding):
+    _prefetched: Any = None
 
     def prefetch(self, ids: torch.Tensor) -> None:
         self._prefetched = ids, self.served.table.prefetch(ids.contiguous())
@@ -64,6 +57,32 @@ class DeepSeekEmbedding(_Embedding):
         if prefetched is not None and prefetched[0].is_set_to(ids):
             return self.served.table.wait(prefetched[1])
         return self.served.table.lookup(ids.contiguous())
+
+
+class Hy4Embedding(_PrefetchedEmbedding):
+    """In place of FlashEngramEmbedding. A rank reads only the heads that it projects."""
+
+    def __init__(self, own: Any, layer: int) -> None:
+        # SGLang normalizes a row before it rounds it.
+        super().__init__(ServedTable(layer, own.num_embeddings, own.dim, torch.float32))
+        self.head_start, self.head_end = own.head_start, own.head_end
+        self.weight = torch.empty(0)  # without rows here, SGLang asks `forward` for them
+
+    def prefetch(self, ids: torch.Tensor) -> None:
+        super().prefetch(ids[:, self.head_start : self.head_end])
+
+    def forward(self, ids: torch.Tensor, *batch: Any, **options: Any) -> torch.Tensor:
+        return super().forward(ids[:, self.head_start : self.head_end])
+
+
+class DeepSeekEmbedding(_PrefetchedEmbedding):
+    """In place of EngramEmbedding, which takes an EngramTableBackend only on Ascend."""
+
+    # What SGLang asks before it stages rows itself.
+    staged_by_scheduler = shared_host_table_without_ats = False
+
+    def __init__(self, rows: int, width: int, layer_id: int, **options: Any) -> None:
+        super().__init__(ServedTable(layer_id, rows, width, torch.bfloat16))
 
     def new_rows(self, ids: torch.Tensor) -> torch.Tensor:
         return ids.new_empty((*ids.shape, self.served.width), dtype=self.served.dtype)

@@ -7,12 +7,15 @@ from typing import Any
 from ..settings import NAME, Settings, engram_layers, expect_release, refusal
 
 RELEASE = "0.36"
-QWEN = (
-    "Qwen4ExpForCausalLM",
-    "Qwen4ExpForConditionalGeneration",
-    "Qwen4MoeForConditionalGeneration",
-)
-DEEPSEEK = ("DeepseekV41ForCausalLM",)
+FAMILIES = {
+    "Qwen4ExpForCausalLM": "qwen",
+    "Qwen4ExpForConditionalGeneration": "qwen",
+    "Qwen4MoeForConditionalGeneration": "qwen",
+    "DeepseekV41ForCausalLM": "deepseek",
+    "HYV4FlashForCausalLM": "hy4",
+    "HYV4FlashVLForConditionalGeneration": "hy4",
+}
+"""The module of this package that serves each architecture."""
 
 # Those of the default loader that read safetensors, and the one that reads nothing.
 _LOAD_FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "instanttensor", "dummy")
@@ -38,8 +41,8 @@ def adopt(config: Any, resolve: Callable[[Any], None]) -> None:
 
 
 def _expect_served_model(model: Any, settings: Settings) -> None:
-    if model.architecture not in QWEN + DEEPSEEK:
-        served = ", ".join(QWEN + DEEPSEEK)
+    if model.architecture not in FAMILIES:
+        served = ", ".join(FAMILIES)
         raise refusal(f"the model is a {model.architecture}, but must be one of {served}")
     if not (layers := engram_layers(model.hf_text_config)):
         raise refusal(f"{model.model} has no Engram layer")

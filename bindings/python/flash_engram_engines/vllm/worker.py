@@ -15,7 +15,7 @@ import flash_engram as fe
 
 from ..settings import NAME, Settings, engram_layers, expect_release, refusal
 from ..tables import ServedTables
-from .config import QWEN, RELEASE
+from .config import FAMILIES, RELEASE
 from .loader import skipping_tables
 from .table import Lookup
 
@@ -39,7 +39,7 @@ class Worker(WorkerBase):
         settings = Settings.parse(self.vllm_config.additional_config[NAME])
         layers = engram_layers(self.model_config.hf_text_config)
         self.engram_tables = tables = ServedTables(settings, layers, _logger)
-        name = "qwen" if self.model_config.architecture in QWEN else "deepseek"
+        name = FAMILIES[self.model_config.architecture]
         family = importlib.import_module(f".{name}", __package__)
         with family.serving(tables), skipping_tables(settings, self._open_tables):
             super().load_model(**options)
