@@ -7,6 +7,8 @@ import itertools
 import numpy as np
 import pytest
 from support import DTYPES, assert_accurate, relative_error, to_numpy
+from support.deepseek import fp8_blocks
+from support.graphs import Graph, idle_batch
 from support.hy4 import PAD, hy4_config, hy4_model, write_hy4
 
 import flash_engram as fe
@@ -36,14 +38,14 @@ def hy4(tmp_path_factory):
 
 def from_arrays(model, **options):
     given = {name: getattr(model, name) for name in (*OPTIONAL, "key_norm", "query_norm")}
+    stacked = np.concatenate([model.key_weight, model.value_weight]).astype(np.float32)
+    given |= {"table": model.table, "key_projection": stacked}
     given |= {"skipped_ids": np.array(model.skipped_ids, np.int64), "dtype": "float32"}
     return fe.Layer.from_arrays(
-        table=model.table,
         multipliers=model.multipliers,
         head_sizes=model.sizes,
         token_map=model.token_map,
         pad_id=PAD,
-        key_projection=np.concatenate([model.key_weight, model.value_weight]).astype(np.float32),
         bias=np.concatenate([model.key_bias, model.value_bias]),
         epsilon=model.epsilon,
         **given | options,
@@ -153,6 +155,49 @@ def test_overlaid_rows_and_rows_of_zeros_are_normalized(place, tmp_path, rng):
     model.table[40:80] = 0
     ids, hidden = model.inputs(rng, (2, 40))
     assert_accurate(in_chunks(place, layer, ids, hidden, [39, 40]), model, ids, hidden)
+
+
+@pytest.mark.devices("cpu", "cuda", "webgpu")
+@pytest.mark.parametrize("tokens", [40, 600])
+def test_fp8_codes_of_the_table_and_the_weights_do_not_bypass_the_norm(device, rng, tokens):
+    model = hy4_model(hy4_config(width=128, row_width=64), 2)
+    *table, model.table = fp8_blocks(model.table.shape, (1, 32), rng, -9)
+    *weights, values = fp8_blocks((5 * 128, 4 * 64), (32, 32), rng, -9)
+    model.key_weight, model.value_weight = np.split(values.astype(np.float64), [model.channels])
+    stored = {"table": fe.Quantized(*table), "key_projection": fe.Quantized(*weights)}
+    layer = from_arrays(model, device=device, dtype="bfloat16", **stored)
+    ids, hidden = model.inputs(rng, (1, tokens), "bfloat16")
+    assert_accurate(layer(ids, hidden), model, ids, hidden)
+
+    model.table = table[0].astype(np.float32) / 512
+    stored["table"] = fe.Quantized(table[0], scale=1 / 512)
+    layer = from_arrays(model, device=device, dtype="bfloat16", projection="fp8", **stored)
+    term = layer(ids, hidden).astype(np.float64) - hidden
+    assert relative_error(term, model.term(ids, hidden)) < 2**-4  # of one e4m3 value
+
+
+@pytest.mark.resident
+@pytest.mark.parametrize("length", [1, 9])
+def test_a_sequence_at_fault_is_nan_also_where_it_is_skipped(place, hy4, rng, length):
+    layer, model = hy4(place.device)
+    ids, hidden = model.inputs(rng, (3, length))
+    ids[1] = PAD
+    ids[1, -1] = model.vocab_size
+    out = place.call(layer, ids, hidden, state=layer.new_state(3))
+    with pytest.raises(ValueError, match=r"^input_ids: token \d+ is 50"):
+        layer.check()
+    assert np.isnan(out[1]).all()
+    assert_accurate(out[::2], model, ids[::2], hidden[::2])
+
+
+@pytest.mark.devices("cuda")
+def test_a_graph_finds_the_skipped_tokens_of_each_replay(hy4, rng):
+    layer, model = hy4("cuda")
+    graph = Graph(functools.partial(layer, state=layer.new_state(4)), **idle_batch(layer, 4, 4))
+    ids, hidden = model.inputs(rng, (4, 6), eos_share=0.3)
+    batch = {"cu_seqlens": np.arange(5), "slots": np.arange(4)}
+    outs = [graph(input_ids=ids[:, t], hidden=hidden[:, t], **batch) for t in range(6)]
+    assert_accurate(np.stack(outs, 1), model, ids, hidden)
 
 
 def test_past_ids_take_the_place_of_a_state(place, hy4, rng):
