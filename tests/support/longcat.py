@@ -57,13 +57,14 @@ def longcat_config(late, vocab_size, width, ratio, order, heads):
     return config, LongCat(vocab_size, order, sizes)
 
 
-def write_longcat(folder, late=False, **changes):
+def write_longcat(folder, late=False, shape=None, **changes):
     """With the tables in a file of their own. Returns the model."""
-    config, model = longcat_config(late, 20, 24, *((1.57, 5, 2) if late else (3, 4, 2)))
-    rng, width = np.random.default_rng(0), 24 // len(model.sizes)
-    model.words = rng.standard_normal((20, 24), np.float32)
+    shape = shape or ((20, 24, 1.57, 5, 2) if late else (20, 24, 3, 4, 2))
+    config, model = longcat_config(late, *shape)
+    rng, width = np.random.default_rng(0), shape[1] // len(model.sizes)
+    model.words = rng.standard_normal(shape[:2], np.float32)
     model.tables = [rng.standard_normal((size, width), np.float32) for size in model.sizes]
-    model.projections = [rng.standard_normal((24, width), np.float32) for _ in model.sizes]
+    model.projections = [rng.standard_normal((shape[1], width), np.float32) for _ in model.sizes]
     stems = ("oe_embed_tokens", "oe_embed_proj")
     if not late:
         stems = ("ngram_embeddings.embedders.", "ngram_embeddings.post_projs.")

@@ -14,6 +14,7 @@ from .checkpoints import QWEN_PREFIX, qwen_config, qwen_model, write_safetensors
 from .formats import TABLE, dense_tensors, write_checkpoint
 
 EXL3_FILE = "ngram_embedding.safetensors"
+EXL3_MARKS = {"format": "exl3_ngram_trellis", "version": "1", "codebook": "mul1"}
 NGQ2_CONFIG = {
     "quant_method": "ngq2",
     "version": 1,
@@ -74,13 +75,12 @@ def write_exl3_model(folder, model):
     return write_checkpoint(folder, qwen_config(model), dense, {"lm_head.weight": np.ones(2)})
 
 
-def write_exl3(folder, bits, width=160, shards=3, tensors=None, decode=True, **marks):
+def write_exl3(folder, bits, width=160, shards=3, tensors=None, decode=True, shape=None, **marks):
     """Returns its model. `tensors` and `marks` replace those of the table's file."""
-    model = qwen_model(row_width=width)
+    model = qwen_model(row_width=width, **shape or {})
     write_exl3_model(folder, model)
     stored = exl3_tensors(model, bits, shards, np.random.default_rng(bits)) | (tensors or {})
-    metadata = {"format": "exl3_ngram_trellis", "version": "1", "codebook": "mul1"}
-    metadata |= {"K": str(bits), "row_dim": str(width)} | marks
+    metadata = EXL3_MARKS | {"K": str(bits), "row_dim": str(width)} | marks
     write_safetensors(folder / EXL3_FILE, {f"{TABLE}.{n}": t for n, t in stored.items()}, metadata)
     return (
         dataclasses.replace(model, table=read_by_exllamav3(folder / EXL3_FILE)) if decode else model
@@ -95,9 +95,9 @@ def ngq2_entries(symbols):
     return mixed // 64 % 512, mixed // 2**15 % 2 == 1
 
 
-def write_ngq2(folder, width=160, book_shape=(512, 2), **settings):
+def write_ngq2(folder, width=160, book_shape=(512, 2), shape=None, **settings):
     rng = np.random.default_rng(2)
-    model = qwen_model(row_width=width)
+    model = qwen_model(row_width=width, **shape or {})
     symbols = rng.integers(0, 256, (len(model.table), width // 4), np.uint8)
     gains = rng.uniform(0.5, 2, len(symbols)).astype("bfloat16")
     gains[5] = 2.0**-130

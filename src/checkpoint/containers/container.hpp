@@ -11,7 +11,7 @@
 
 namespace engram {
 
-struct OnnxGraph;
+class OnnxGraph;
 
 /// Opens a tensor's file when the tensor is asked for, so the files of other layers may be absent.
 class Container {
