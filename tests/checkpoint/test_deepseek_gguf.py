@@ -11,7 +11,6 @@ from support import assert_accurate
 from support.checkpoints import primes_from
 from support.containers import gguf_blocks, gguf_type
 from support.deepseek_gguf import (
-    DIALECTS,
     LAYERS,
     deepseek_models,
     dialect_keys,
@@ -137,16 +136,19 @@ def test_tensors_that_are_refused(tmp_path, dialect, old, new, message):
         fe.Layer.load(tmp_path, 1)
 
 
-@pytest.mark.parametrize("dialect", [DIALECTS[0], DIALECTS[2]])
-def test_a_sparse_file_of_the_real_size(device, tmp_path, rng, dialect):
-    """202.8 GB, with the real vocabulary. The last tensor ends with the last layer's last rows."""
+@pytest.mark.parametrize(
+    ("dialect", "stored", "row_bytes"),
+    [("llama.cpp", "MXFP8", 264), ("llama.cpp", "BF16", 512), ("ds4", "MXFP8", 264)],
+)
+def test_a_sparse_file_of_the_real_size(device, tmp_path, rng, dialect, stored, row_bytes):
+    """202.8 or 393.2 GB, with the real vocabulary. The file ends with the last layer's rows."""
     models, _ = deepseek_models(129_280)
     for layer, sizes in zip(LAYERS, np.split(primes_from(16_000_000, 48), 2), strict=True):
         offsets = np.cumsum(sizes) - sizes
         models[layer] = dataclasses.replace(models[layer], sizes=sizes, offsets=offsets)
     counts = {layer: int(model.sizes.sum()) for layer, model in models.items()}
     assert sum(counts.values()) == 768_022_850
-    blocks, values = gguf_blocks("MXFP8", (3, 256), rng)
+    blocks, values = gguf_blocks(stored, (3, 256), rng)
     writer = start_gguf(tmp_path / "m.gguf", dialect_keys(dialect, models))
     if dialect == "ds4":
         for layer, rows in counts.items():
@@ -156,8 +158,8 @@ def test_a_sparse_file_of_the_real_size(device, tmp_path, rng, dialect):
         blocks = np.hstack([blocks[..., 1:].reshape(3, 256), blocks[..., 0]])
         data_bytes = -(-counts[1] * 264 // 32) * 32 + counts[14] * 264
     else:
-        rows, kind = sum(counts.values()), gguf_type("MXFP8").number
-        data_bytes = rows * 264
+        rows, kind = sum(counts.values()), gguf_type(stored).number
+        data_bytes = rows * row_bytes
         name = "per_layer_token_embd.weight"
         writer.add_tensor_info(name, (rows, 256), np.dtype("i1"), data_bytes, kind)
     writer.write_header_to_file()
@@ -165,13 +167,13 @@ def test_a_sparse_file_of_the_real_size(device, tmp_path, rng, dialect):
     writer.write_ti_data_to_file()
     writer.close()
     with open(tmp_path / "m.gguf", "r+b") as file:
-        file.seek(-(-file.seek(0, os.SEEK_END) // 32) * 32 + data_bytes - blocks.size)
+        file.seek(-(-file.seek(0, os.SEEK_END) // 32) * 32 + data_bytes - blocks.nbytes)
         file.write(blocks.tobytes())
 
     ids = rng.integers(0, 129_280, (1, 50))
     hasher = fe.Hasher.load(tmp_path, 14, device)
     np.testing.assert_array_equal(hasher(ids), models[14].row_ids(ids))
     table = fe.Table.load(tmp_path, layer=14, device=device, placement="disk")
-    assert (table.rows, table.nbytes) == (384_016_682, 384_016_682 * 264)
+    assert (table.rows, table.nbytes) == (384_016_682, 384_016_682 * row_bytes)
     found = table.lookup(np.arange(table.rows - 4, table.rows))
     np.testing.assert_array_equal(found, np.vstack([np.zeros(256), values]))

@@ -15,6 +15,7 @@ from support.formats import TABLE, dense_tensors, write_checkpoint
 from support.opening import assert_opens, assert_refused
 from support.publishers import small_qwen_in_mtplx
 from support.side_tables import (
+    deepseek_apart,
     mlx_dense_tensors,
     write_exl3_deepseek,
     write_mlx_serve,
@@ -74,6 +75,18 @@ def test_inspect_on_a_side_file(tmp_path, file):
     (table,) = fe.inspect(tmp_path / file)["tables"]
     assert (table["table_rows"], table["row_width"]) == model.table.shape
     assert table["table_format"] == "affine4"
+
+
+def test_the_releases_table_part_in_another_folder(tmp_path):
+    models, config, dense, tables = deepseek_apart(pack := tmp_path / "pack")
+    write_checkpoint(pack, config, dense)
+    kept = write_checkpoint(tmp_path / "kept", config, dense, tables)
+    (kept / "model-00001-of-00002.safetensors").unlink()
+    table = fe.Table.load(kept, layer=14, device="reference")
+    assert_opens(pack, models[14], layer=14, table=table)
+    (kept / "model.safetensors.index.json").unlink()
+    with pytest.raises(fe.CheckpointError, match="put that file or the model's index"):
+        fe.Table.load(kept, layer=14)
 
 
 def test_what_a_side_file_must_be(tmp_path):

@@ -52,7 +52,7 @@ void expect_whole_sets(const std::string& folder, const Names& names) {
       if (numbers.contains(number)) continue;
       bad_checkpoint(
           "{}{}{:0{}}{}: this file of the checkpoint is missing, and there is no index to tell "
-          "that the layer can do without it",
+          "that the layer can do without it; put that file or the model's index in the folder",
           folder, set.first, number, part.digits, set.second);
     }
   }

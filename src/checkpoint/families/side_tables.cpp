@@ -177,7 +177,8 @@ HashTensors hash_tensors_beside(const Container& model, const std::string& prefi
                                 const std::array<const char*, 3>& leaves) {
   HashTensors found;
   for (const std::string& name : model.listing.ending(".safetensors")) {
-    if (model.weight_files.contains(model.folder + name) || model.listing.awaits(name)) continue;
+    if (model.weight_files.contains(model.folder + name) || name == kMtplxFile) continue;
+    if (looks_like_a_table(name)) model.listing.expect_fetched({name});
     Container side = empty_like(model, model.folder + name);
     try {
       read_safetensors(open_part(side.path), side);

@@ -19,6 +19,7 @@ from support.formats import TABLE, dense_tensors, write_checkpoint
 from support.longcat import write_longcat
 from support.opening import assert_opens, assert_refused
 from support.side_tables import write_exl3_deepseek, write_mlx_serve, write_mtplx, write_omlx
+from support.trellis import EXL3_FILE, write_exl3
 from support.variants import other_weights, write_variant
 
 import flash_engram as fe
@@ -173,6 +174,28 @@ def test_a_side_file_alone(hub):
     model = write_mlx_serve(hub.remote)
     assert fe.Table.load("owner/model/ngram_table.bin").rows == len(model.table)
     assert sorted(hub.fetched) == [CONFIG, "ngram_table.bin"]
+
+
+@pytest.mark.foreign
+def test_exl3s_table_and_the_constants_in_its_file(hub, tmp_path, rng):
+    model = write_exl3(hub.remote, 4, 32)
+    fe.convert(f"owner/model/{EXL3_FILE}", tmp_path / "table")
+    assert sorted(hub.fetched) == [CONFIG, EXL3_FILE]
+    table = fe.Table.load(tmp_path / "table", dtype="float32")
+    np.testing.assert_array_equal(table.lookup(np.arange(table.rows)), model.table)
+    shutil.rmtree(tmp_path / "cache")
+    ids, _ = model.inputs(rng, (2, 9))
+    np.testing.assert_array_equal(fe.Hasher.load("owner/model")(ids), model.row_ids(ids))
+    assert_opens("owner/model", model)
+
+
+def test_constants_in_a_file_that_no_index_lists(hub, model, rng):
+    tensors = qwen_tensors(model)
+    table = {name: tensors.pop(name) for name in [*tensors] if ".ple_embedding." in name}
+    write_checkpoint(hub.remote, qwen_config(model), tensors)
+    write_safetensors(hub.remote / "ple-table.safetensors", table)
+    ids, _ = model.inputs(rng, (2, 9))
+    np.testing.assert_array_equal(fe.Hasher.load("owner/model")(ids), model.row_ids(ids))
 
 
 def test_deepseeks_split_gguf(hub):
