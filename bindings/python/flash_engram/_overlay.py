@@ -22,6 +22,8 @@ class Overlay:
     """
 
     __module__ = "flash_engram"
+    _is_trained = False
+    """Whether it is all that is left of a fused model's trained rows."""
 
     def __init__(
         self,

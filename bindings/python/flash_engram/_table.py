@@ -114,6 +114,11 @@ class Table(Loaded):
         On CUDA it happens in the stream's order and waits for that, and captured graphs see it.
         """
         overlays = as_overlays(overlay)
+        if any(old._is_trained and old not in overlays for old in self._overlays):
+            raise ValueError(
+                "overlay: since fuse, the model's trained rows are one of table.overlays, and "
+                "they would be lost; pass those along with the new one"
+            )
         for watcher in self._watchers:
             watcher.expect_overlays(overlays)
         stream = current_stream(self._cuda_index, stream)

@@ -45,8 +45,11 @@ def _open(
 
 def _with_trained_rows(embedding: NgramTable) -> tuple[Overlay, ...]:
     """The overlays under which the table alone gives what `embedding` does."""
-    trained = () if embedding.trained_ids is None else (embedding.overlay(),)
-    return *embedding.table.overlays, *trained
+    if embedding.trained_ids is None:
+        return embedding.table.overlays
+    trained = embedding.overlay()
+    trained._is_trained = True
+    return *embedding.table.overlays, trained
 
 
 def _fused_copy(

@@ -190,7 +190,12 @@ def test_a_later_overlay_cannot_replace_a_trained_row(torch, theirs, device, tmp
     table.set_overlay([fe.Overlay(others, weight[others], "replace"), added])
     assert_same(logits(ours), logits(theirs))
     if through == "itself":
-        fuse(ours).model.layers[1].engram.layer.embedding.set_overlay(replacing)
+        table = fuse(ours).cpu().model.layers[1].engram.layer.embedding
+        with pytest.raises(ValueError, match=r"^overlay: since fuse, .* would be lost"):
+            table.set_overlay(added)
+        table.set_overlay([*table.overlays, added])
+        weight[trained] += 1
+        assert_same(logits(ours), logits(theirs))
 
 
 @pytest.mark.devices("cpu")
