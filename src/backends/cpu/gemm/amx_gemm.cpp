@@ -2,9 +2,7 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#include <utility>
-
-#include "backends/cpu/gemm/bf16_macro_kernel.hpp"
+#include "backends/cpu/gemm/widener.hpp"
 
 #define ENGRAM_AMX __attribute__((target("avx512f,avx512bw,avx512bf16,amx-tile,amx-bf16")))
 
@@ -18,10 +16,14 @@ constexpr int64_t kMr = 2 * kTileRows;
 
 // A micro-panel of B is two thirds of L1; A and C pass through the rest.
 constexpr int64_t kKcSteps = 16;
-static_assert(2 * kKcSteps * kTileBytes <= kPieceBufferBytes);
+static_assert(kKcSteps * kTileBytes <= kPieceBufferBytes);
 
-// With more tokens than this, a micro-panel has passes enough to widen the next one in.
-constexpr int64_t kFewTokens = Widener::kTileParts * kMr;
+// With up to this many tokens, FP8 weights take half that KC. A large one saves loads and stores of
+// C, but then the codes do not fit into L1 together with their widened form.
+constexpr int64_t kFewTokens = 2 * kMr;
+
+// How far the widening stays ahead of the product. A tile load waits for stores still under way.
+constexpr int64_t kLeadTurns = 2;
 
 /// Eight registers of 16 rows of 64 bytes, as LDTILECFG reads it.
 struct alignas(64) TileConfig {
@@ -72,31 +74,58 @@ ENGRAM_AMX void micro_kernel(const MicroPanel& b, const Bf16* inputs, float* sum
   if (kBothHalves) _tile_stored(3, lower_sums + 16, kSumsBytes);
 }
 
-constexpr auto kGroupKernel = [](const MicroPanel& b, const Bf16* inputs, float* sums,
-                                 int64_t tokens, auto& side_work) {
-  if (tokens <= kTileRows) return micro_kernel<false>(b, inputs, sums, side_work);
+/// The group that starts with `token`. Each step ends with side_work.turn().
+template <class SideWork>
+void multiply_group(const BlockProduct& p, const MicroPanel& b, int64_t token,
+                    SideWork& side_work) {
+  const Bf16* inputs = b.inputs<Bf16>(p, token, kMr);
+  float* sums = b.sums + token * kSumsStride;
+  if (p.tokens - token <= kTileRows) return micro_kernel<false>(b, inputs, sums, side_work);
   micro_kernel<true>(b, inputs, sums, side_work);
-};
+}
 
-/// For e4m3, double-buffered: the vector units, which AMX leaves idle, widen each micro-panel while
-/// the one before it is multiplied. That one is never shorter, so its passes have turns enough.
-void pipelined_macro_kernel(const BlockProduct& p) {
-  auto* filling = static_cast<uint8_t*>(p.buffer);
-  uint8_t* other = filling + kKcSteps * kTileBytes;
-  MicroPanel ready{};
+void bf16_macro_kernel(const BlockProduct& p) {
   const int64_t groups = ceil_div(p.tokens, kMr);
   for_each_micro_panel(p, kKcSteps, groups, [&](const MicroPanel& b, Prefetcher& prefetcher) {
-    Widener widener(b, filling, prefetcher);
-    if (ready.steps == 0) {
-      for (int64_t turn = 0; turn < groups * b.steps; ++turn) widener.turn();
-    } else {
-      for_each_group<kMr>(p, ready, kGroupKernel, widener);
+    for (int64_t t = 0; t < p.tokens; t += kMr) multiply_group(p, b, t, prefetcher);
+  });
+}
+
+struct PrefetchAndWiden {
+  Prefetcher& prefetcher;
+  Widener widener;
+  int64_t halves;  // in each turn
+
+  ENGRAM_AMX void turn() {
+    prefetcher.turn();
+    widener.widen_halves(halves);
+  }
+};
+
+/// The vector units widen while the tile unit multiplies, into one buffer that stays in L1. A
+/// micro-panel's first half overwrites what the last group has read of the one before, and its
+/// second half keeps ahead of its own first group. A single group has to keep behind all of it.
+void fp8_macro_kernel(const BlockProduct& p) {
+  const int64_t groups = ceil_div(p.tokens, kMr);
+  const bool defers_last = groups > 1;
+  const int64_t last = (groups - (defers_last ? 1 : 0)) * kMr;
+  const int64_t kc_steps = p.tokens <= kFewTokens ? kKcSteps / 2 : kKcSteps;
+  MicroPanel before{};
+  for_each_micro_panel(p, kc_steps, groups, [&](const MicroPanel& codes, Prefetcher& prefetcher) {
+    PrefetchAndWiden both{prefetcher, Widener(codes, p.buffer), defers_last ? 1 : 2};
+    const MicroPanel b = both.widener.widened();
+    if (defers_last && before.steps > 0) {
+      multiply_group(p, before, last, both);
+    } else if (defers_last) {
+      for (int64_t step = 0; step < b.steps; ++step) both.turn();
     }
-    ready = widener.widened();
-    std::swap(filling, other);
+    both.widener.widen_halves(kLeadTurns * both.halves);
+    multiply_group(p, b, 0, both);
+    for (int64_t t = kMr; t < last; t += kMr) multiply_group(p, b, t, prefetcher);
+    before = b;
   });
   Prefetcher idle(0, 1);
-  for_each_group<kMr>(p, ready, kGroupKernel, idle);
+  if (defers_last) multiply_group(p, before, last, idle);
 }
 
 ENGRAM_AMX void macro_kernel(const BlockProduct& p) {
@@ -106,15 +135,7 @@ ENGRAM_AMX void macro_kernel(const BlockProduct& p) {
   config.rows[0] = config.rows[1] = config.rows[4] = rows;
   asm volatile("" : : "r"(&config) : "memory");  // GCC takes LDTILECFG to read 8 bytes only
   _tile_loadconfig(&config);
-  if (p.weight_type != DType::kE4M3) {
-    bf16_macro_kernel<kMr>(p, kKcSteps, kGroupKernel);
-  } else if (p.tokens <= kFewTokens) {
-    // A large KC saves loads and stores of C. But so long a micro-panel of e4m3 does not fit into
-    // L1 together with its widened form, and with few tokens that costs more.
-    bf16_macro_kernel<kMr>(p, kKcSteps / 2, kGroupKernel);
-  } else {
-    pipelined_macro_kernel(p);
-  }
+  (p.weight_type == DType::kE4M3 ? fp8_macro_kernel : bf16_macro_kernel)(p);
   _tile_release();
 }
 

@@ -2,7 +2,7 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#include "backends/cpu/gemm/bf16_macro_kernel.hpp"
+#include "backends/cpu/gemm/widener.hpp"
 
 namespace engram::cpu {
 namespace {
@@ -44,14 +44,21 @@ ENGRAM_AVX512_BF16 void micro_kernel(const MicroPanel& b, const Bf16* inputs, fl
 }
 
 void macro_kernel(const BlockProduct& p) {
-  const auto group = [](const MicroPanel& b, const Bf16* inputs, float* sums, int64_t tokens,
-                        Prefetcher& prefetcher) {
-    if (tokens == 1) return micro_kernel<1>(b, inputs, sums, prefetcher);
-    if (tokens <= 4) return micro_kernel<4>(b, inputs, sums, prefetcher);
-    if (tokens <= 8) return micro_kernel<8>(b, inputs, sums, prefetcher);
-    micro_kernel<kMr>(b, inputs, sums, prefetcher);
-  };
-  bf16_macro_kernel<kMr>(p, kKcSteps, group);
+  const bool fp8 = p.weight_type == DType::kE4M3;
+  const int64_t passes = ceil_div(p.tokens, kMr) + (fp8 ? 1 : 0);
+  for_each_micro_panel(p, kKcSteps, passes, [&](MicroPanel b, Prefetcher& prefetcher) {
+    if (fp8) {
+      Widener widener(b, p.buffer);
+      widener.widen_all(prefetcher);
+      b = widener.widened();
+    }
+    for (int64_t t = 0; t < p.tokens; t += kMr) {
+      const int64_t left = p.tokens - t;
+      auto multiply = left <= 8 ? micro_kernel<8> : micro_kernel<kMr>;
+      if (left <= 4) multiply = left == 1 ? micro_kernel<1> : micro_kernel<4>;
+      multiply(b, b.inputs<Bf16>(p, t, kMr), b.sums + t * kSumsStride, prefetcher);
+    }
+  });
 }
 
 }  // namespace

@@ -31,8 +31,8 @@ constexpr int64_t kBlock = kBlockPanels * kPanel;
 /// C's leading dimension. With a power of two, its rows would share cache sets.
 constexpr int64_t kSumsStride = kBlock + 16;
 
-/// Holds two of any kernel's micro-panels, widened to the type of A.
-constexpr int64_t kPieceBufferBytes = 64 << 10;
+/// Holds any kernel's micro-panel, widened to the type of A.
+constexpr int64_t kPieceBufferBytes = 32 << 10;
 
 /// The arguments of a macro-kernel.
 struct BlockProduct {

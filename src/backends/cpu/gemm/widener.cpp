@@ -1,11 +1,11 @@
 #ifdef __x86_64__
-#include "backends/cpu/gemm/bf16_macro_kernel.hpp"
+#include "backends/cpu/gemm/widener.hpp"
 
 namespace engram::cpu {
 
-ENGRAM_AVX512_BF16 void Widener::widen_all() {
+ENGRAM_AVX512_BF16 void Widener::widen_all(Prefetcher& prefetcher) {
   for (int64_t step = 0; step < b_.steps; ++step) {
-    prefetcher_.turn();
+    prefetcher.turn();
     widen_lines(b_.weights + step * kTileElements, kTileLines, b_.scales[step],
                 values_ + 2 * step * kTileLines);
   }

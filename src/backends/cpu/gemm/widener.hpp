@@ -1,4 +1,5 @@
-// The macro-kernel that AMX and AVX-512 BF16 share. Highway has neither's instructions.
+// FP8 weights for AMX and AVX-512 BF16, which multiply bfloat16. Highway has neither's
+// instructions.
 #pragma once
 
 #include <immintrin.h>
@@ -11,13 +12,10 @@
 namespace engram::cpu {
 
 /// Dequantizes a micro-panel of e4m3 into bfloat16, which holds a code times a power of two
-/// exactly, a part at a time.
+/// exactly, half a tile at a time.
 class Widener {
  public:
-  static constexpr int64_t kTileParts = 4;
-
-  Widener(const MicroPanel& b, void* buffer, Prefetcher& prefetcher)
-      : b_(b), values_(static_cast<__m512i*>(buffer)), prefetcher_(prefetcher) {}
+  Widener(const MicroPanel& b, void* buffer) : b_(b), values_(static_cast<__m512i*>(buffer)) {}
 
   /// The micro-panel in the buffer.
   MicroPanel widened() const {
@@ -27,20 +25,20 @@ class Widener {
   }
 
   /// All of it, in one pass of the prefetcher.
-  ENGRAM_AVX512_BF16 void widen_all();
+  ENGRAM_AVX512_BF16 void widen_all(Prefetcher& prefetcher);
 
-  /// In place of the prefetcher's turn(). It is done after kTileParts passes.
-  ENGRAM_AVX512_BF16 void turn() {
-    prefetcher_.turn();
-    if (parts_done_ == b_.steps * kTileParts) return;
-    const int64_t line = parts_done_ * kPartLines;
-    const float scale = b_.scales[parts_done_++ / kTileParts];
-    widen_lines(b_.weights + line * kCacheLine, kPartLines, scale, values_ + 2 * line);
+  /// The next halves of tiles, as far as there are any.
+  ENGRAM_AVX512_BF16 void widen_halves(int64_t count) {
+    const int64_t end = std::min(halves_done_ + count, 2 * b_.steps);
+    for (; halves_done_ < end; ++halves_done_) {
+      const int64_t line = halves_done_ * (kTileLines / 2);
+      widen_lines(b_.weights + line * kCacheLine, kTileLines / 2, b_.scales[halves_done_ / 2],
+                  values_ + 2 * line);
+    }
   }
 
  private:
   static constexpr int64_t kTileLines = kTileElements / kCacheLine;
-  static constexpr int64_t kPartLines = kTileLines / kTileParts;
   static constexpr char kExponentBits = 0x78;
 
   /// 32 codes, each with its sign in all the high bits.
@@ -74,33 +72,7 @@ class Widener {
 
   MicroPanel b_;
   __m512i* values_;
-  Prefetcher& prefetcher_;
-  int64_t parts_done_ = 0;
+  int64_t halves_done_ = 0;
 };
-
-/// Calls kernel(b, inputs, sums, tokens, side_work) for each group. `tokens` counts from the
-/// group's first to the last of all. The kernel calls side_work.turn() in each step.
-template <int64_t kMr, class MicroKernel, class SideWork>
-void for_each_group(const BlockProduct& p, const MicroPanel& b, const MicroKernel& kernel,
-                    SideWork& side_work) {
-  for (int64_t t = 0; t < p.tokens; t += kMr) {
-    kernel(b, b.inputs<Bf16>(p, t, kMr), b.sums + t * kSumsStride, p.tokens - t, side_work);
-  }
-}
-
-/// Runs the kernel on each group and each micro-panel, which is then of bfloat16.
-template <int64_t kMr, class MicroKernel>
-void bf16_macro_kernel(const BlockProduct& p, int64_t kc_steps, const MicroKernel& kernel) {
-  const bool fp8 = p.weight_type == DType::kE4M3;
-  const int64_t passes = ceil_div(p.tokens, kMr) + (fp8 ? 1 : 0);
-  for_each_micro_panel(p, kc_steps, passes, [&](MicroPanel b, Prefetcher& prefetcher) {
-    if (fp8) {
-      Widener widener(b, p.buffer, prefetcher);
-      widener.widen_all();
-      b = widener.widened();
-    }
-    for_each_group<kMr>(p, b, kernel, prefetcher);
-  });
-}
 
 }  // namespace engram::cpu
