@@ -94,18 +94,29 @@ TableDescription named_table(const Container& container, const std::string& name
 }
 
 /// A table alone needs no hash, so one that is missing or refused is merely not known.
-HashDescription readable_hash(const Container& container, int32_t layer) {
+template <class Read>
+HashDescription if_readable(Read read) {
   try {
-    return LayerReader(container, layer, kHashPart).family.hash(container, layer);
+    return read();
   } catch (const Error&) {
     return {};
   }
 }
 
 TableDescription table_in(const Container& container, std::optional<int32_t> layer) {
-  if (const auto name = lone_table(container, layer)) return named_table(container, *name);
-  TableDescription table = LayerReader(container, layer, kTablePart).table();
-  table.hash = readable_hash(container, table.layer);
+  TableDescription table;
+  if (const auto name = lone_table(container, layer)) {
+    table = named_table(container, *name);
+    table.layer = layer_in(*name).value_or(-1);
+  } else {
+    table = LayerReader(container, layer, kTablePart).table();
+    table.hash = if_readable([&] {
+      return LayerReader(container, table.layer, kHashPart).family.hash(container, table.layer);
+    });
+  }
+  if (table.hash.sizes.empty()) {
+    table.hash = if_readable([&] { return exl3_hash_constants(container, table.layer); });
+  }
   return table;
 }
 

@@ -89,6 +89,23 @@ def test_the_files_own_multipliers_count(converted, tmp_path):
     assert_opens(tmp_path, other, layer=1)
 
 
+@pytest.mark.parametrize("has_config", [False, True])
+def test_the_tables_alone_know_their_layer_and_their_hash(converted, tmp_path, has_config):
+    folder, models = converted
+    edited(folder, tmp_path, EXL3_FILE, table_name(1) + ".layer_multipliers", lambda old: old + 2)
+    (tmp_path / "model.safetensors").unlink()
+    if not has_config:
+        (tmp_path / "config.json").unlink()
+    (summary,) = fe.inspect(tmp_path / EXL3_FILE, layer=1)["tables"]
+    assert summary["multipliers"] == (models[1].multipliers + 2).tolist()
+    assert summary["head_sizes"] == models[1].sizes.tolist()
+    with pytest.raises(ValueError, match=r"from layer 1 .* other multipliers"):
+        fe.Layer.load(folder, 1, table=fe.Table.load(tmp_path / EXL3_FILE, layer=1))
+    overlay = fe.Overlay([0], np.ones((1, 96)), layer=1)
+    with pytest.raises(ValueError, match="for layer 1, but the table is that of layer 11"):
+        fe.Table.load(tmp_path / EXL3_FILE, layer=11, overlay=overlay)
+
+
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [

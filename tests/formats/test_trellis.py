@@ -104,7 +104,7 @@ def test_inspect_and_convert_take_exl3s_file(tmp_path, where):
     (table,), rows = summary["tables"], len(model.table)
     assert (summary["family"], summary["layers"], table["tensor"]) == ("matrix", [], TABLE)
     assert (table["table_format"], table["table_bytes"]) == ("trellis4", rows * 18)
-    assert table["multipliers"] == (model.multipliers.tolist() if where == "in its model" else [])
+    assert table["multipliers"] == model.multipliers.tolist()
     assert f"{rows} rows of 32, trellis4" in engram("inspect", path)
     with pytest.raises(fe.CheckpointError, match="matrix alone, and no layer; give its model's"):
         fe.Layer.load(path)

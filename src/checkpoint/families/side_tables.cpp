@@ -9,6 +9,7 @@
 #include "checkpoint/containers/safetensors.hpp"
 #include "checkpoint/families/converted.hpp"
 #include "checkpoint/families/registry.hpp"
+#include "checkpoint/limits.hpp"
 #include "checkpoint/trellis_marks.hpp"
 
 namespace engram {
@@ -154,6 +155,19 @@ std::optional<HashTensors> exl3_hash_tensors(const Container& container, const s
   if (container.kind != "safetensors" || !container.listing.has(kExl3File)) return {};
   const SideTable side = from_exl3(container, stem);
   return beside(side.container, side.stem + '.');
+}
+
+HashDescription exl3_hash_constants(const Container& container, int32_t layer) {
+  const auto all_of = [](const StoredTensor& tensor) {
+    return read_integers(tensor, std::min(tensor.shape.elements(), limits::kValues));
+  };
+  for (const std::string& name : only_matrices(container)) {
+    if (layer_in(name) != layer) continue;
+    if (const auto stored = exl3_hash_tensors(container, name.substr(0, name.rfind('.')))) {
+      return {.multipliers = all_of(stored->multipliers), .sizes = all_of(stored->sizes)};
+    }
+  }
+  return {};
 }
 
 Names side_table_files(const Container& container) {

@@ -20,6 +20,10 @@ struct HashTensors {
 /// Those beside the table `stem`, if that is EXL3's.
 std::optional<HashTensors> exl3_hash_tensors(const Container& container, const std::string& stem);
 
+/// The multipliers and the sizes in `layer`'s part of an EXL3 file, which need no config and no
+/// token map. Empty if the container has none.
+HashDescription exl3_hash_constants(const Container& container, int32_t layer);
+
 /// All that read_layer_table() might read beside the container's own, relative to its folder.
 Names side_table_files(const Container& container);
 
