@@ -33,6 +33,17 @@ const Tables& tables() {
 
 }  // namespace
 
+std::span<const float> fp8_values() { return tables().values; }
+
+float fp8_scale_for(float largest) {
+  constexpr float kLargestCode = 448;
+  constexpr float kSmallestScale = 0x1p-100F;
+  int exponent = 0;
+  std::frexp(largest / kLargestCode, &exponent);
+  const float lower = std::ldexp(1.0F, exponent - 1);
+  return std::max(largest <= lower * kLargestCode ? lower : 2 * lower, kSmallestScale);
+}
+
 float largest_fp8_magnitude(std::span<const uint8_t> codes) {
   uint8_t largest = 0;  // without their signs, codes are in order, and NaN is the last
   for (const uint8_t code : codes) largest = std::max<uint8_t>(largest, code & 0x7F);

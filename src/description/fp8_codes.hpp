@@ -6,6 +6,12 @@
 
 namespace engram {
 
+/// The value of each code.
+std::span<const float> fp8_values();
+
+/// The smallest power of two, from 2^-100 on, that brings `largest` within the codes' range.
+float fp8_scale_for(float largest);
+
 /// Of the codes' values. NaN if one is.
 float largest_fp8_magnitude(std::span<const uint8_t> codes);
 

@@ -14,7 +14,6 @@
 namespace engram {
 namespace {
 
-constexpr float kLargestCode = 448;
 constexpr float kSmallestScale = 0x1p-100F;
 constexpr float kLargestScale = 0x1p100F;
 constexpr float kLargestWeight = 0x1p100F;
@@ -92,14 +91,6 @@ bool has_exponent_scales(const StoredMatrix& part, const Fp8Support& support) {
   return true;
 }
 
-/// The smallest power of two that brings `largest` within the codes' range.
-float scale_for(float largest) {
-  int exponent = 0;
-  std::frexp(largest / kLargestCode, &exponent);
-  const float lower = std::ldexp(1.0F, exponent - 1);
-  return std::max(largest <= lower * kLargestCode ? lower : 2 * lower, kSmallestScale);
-}
-
 /// Compared as bits, in which a NaN is larger than any number.
 float largest_magnitude_of(const std::vector<float>& values) {
   int32_t largest = 0;
@@ -154,7 +145,7 @@ ProjectionWeights::ProjectionWeights(const MixerDescription& mixer, bool quantiz
                                      std::function<RowDecoder(Encoding)> decoder_of)
     : mixer_(mixer), decoder_of_(std::move(decoder_of)) {
   if (!decoder_of_) decoder_of_ = [](Encoding encoding) { return entry_of(encoding).decode; };
-  if (quantize) matrix_scale_ = scale_for(largest_weight(threads));
+  if (quantize) matrix_scale_ = fp8_scale_for(largest_weight(threads));
 }
 
 std::vector<float> ProjectionWeights::stored_values(int64_t output) const {
@@ -180,11 +171,16 @@ float ProjectionWeights::largest_in_row(int64_t output) const {
   return largest_magnitude_of(of_group);
 }
 
-float ProjectionWeights::largest_weight(int threads) const {
+std::vector<float> ProjectionWeights::largest_in_rows(int threads) const {
   std::vector<float> of_row(mixer_.shape.projected_width());
   parallel_ranges(threads, std::ssize(of_row), 16, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) of_row[r] = largest_in_row(r);
   });
+  return of_row;
+}
+
+float ProjectionWeights::largest_weight(int threads) const {
+  const std::vector<float> of_row = largest_in_rows(threads);
   const auto fits = [](float x) { return std::abs(x) <= kLargestWeight; };
   const int64_t row = std::ranges::find_if_not(of_row, fits) - of_row.begin();
   if (row == std::ssize(of_row)) return largest_magnitude_of(of_row);

@@ -2,7 +2,8 @@
 // lays them out for its GEMM kernels.
 //
 //   default   The checkpoint's values. FP8 codes are kept, with their scales, wherever the kernels
-//             can read them so; all else is dequantized.
+//             can read them so; all else is dequantized. For FP8 tensor cores, folded_weights.hpp
+//             may move those scales into the codes.
 //   "fp8"     Each of those values rounded to e4m3, with one scale for the whole matrix: the
 //             smallest power of two that clips nothing. One scale is what an FP8 GEMM needs, and a
 //             power of two rounds nothing more where the codes are widened.
@@ -60,6 +61,9 @@ class ProjectionWeights {
 
   /// If keeps_fp8(). The scale of every `step`-th input, from the first on.
   void read_scales(int64_t output, int64_t step, float* scales) const;
+
+  /// The largest magnitude among each output's weights; NaN if one is.
+  std::vector<float> largest_in_rows(int threads) const;
 
  private:
   std::vector<float> stored_values(int64_t output) const;
