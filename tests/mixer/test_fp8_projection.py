@@ -39,7 +39,7 @@ def layer_of(model, key, value, **options):
 def assert_has_weights(layer, model, key, value, rng):
     """In float32, one code that is a step off in a typical weight is past the bound."""
     model = dataclasses.replace(model, key_weight=key, value_weight=value)
-    for tokens in (3, 40):
+    for tokens in (3, 40, 120):
         # The bound of a 16-bit type compares two errors, and so needs more tokens than one call.
         ids, hidden = model.inputs(rng, (120 // tokens, 1, tokens), layer.dtype)
         out = np.concatenate([layer(*call) for call in zip(ids, hidden, strict=True)])
@@ -74,6 +74,17 @@ def test_fp8_rounds_with_one_power_of_two(device, rng, shape, dtype):
     key[-1, -1] = 448 * 16  # the most that a scale of 16 holds
     layer = layer_of(model, key, value, device=device, dtype=dtype, projection="fp8")
     assert_has_weights(layer, model, *quantized(key, value), rng)
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_a_token_gives_the_same_bits_among_few_and_many(rng, dtype):
+    """Few tokens read the codes, and many read a widened copy."""
+    model = qwen_model(**SHORT_TILES)
+    key, value = model.key_weight.astype(np.float32), model.value_weight.astype(np.float32)
+    layer = layer_of(model, key, value, device="cpu", dtype=dtype, projection="fp8")
+    ids, hidden = model.inputs(rng, (10, 9), dtype)
+    np.testing.assert_array_equal(layer(ids[:1], hidden[:1]), layer(ids, hidden)[:1])
 
 
 def test_fp8_clips_nothing(device, rng):

@@ -33,7 +33,8 @@ void transpose(const uint8_t* rows, int64_t stride, uint8_t* tile) {
 
 WeightChoice choose_weights(const MixerSetup& setup) {
   const MixerDescription& mixer = setup.description;
-  if (keeps_fp8(mixer, setup.fp8_projection, fp8_support(mixer.shape))) return {DType::kE4M3};
+  if (keeps_fp8(mixer, false, fp8_support(mixer.shape))) return {DType::kE4M3};
+  if (setup.fp8_projection) return {DType::kE4M3, true};
   const DType dtype = setup.constants.dtype;
   const DType half = stored_half_type(mixer);
   // The kernels of a bfloat16 layer may be those that cannot read float16.

@@ -11,13 +11,14 @@ namespace engram::cpu {
 /// The type in which B is packed.
 struct WeightChoice {
   DType type;
+  bool is_rounded = false;  // to e4m3, which the default would not be
 };
 
 /// A projection is kept no wider than the layer's type, and narrower where that loses nothing or
 /// the caller has asked for it.
 WeightChoice choose_weights(const MixerSetup& setup);
 
-/// The projection's one copy, in the layout of gemm.hpp. Each stream's key and the value are
+/// The projection in the layout of gemm.hpp. Each stream's key and the value are
 /// filled up with zeros to whole blocks, so that a block belongs to one of them.
 class PackedWeights {
  public:

@@ -32,7 +32,14 @@ ProductKernel kernel_for(Isa isa, [[maybe_unused]] DType dtype) {
 Projection::Projection(Isa isa, const MixerSetup& setup, WeightChoice choice)
     : kernel(kernel_for(isa, setup.constants.dtype)),
       weights(isa, setup, choice),
-      bias(setup.description.bias) {}
+      bias(setup.description.bias) {
+  if (choice.is_rounded) widened.emplace(isa, setup, WeightChoice{DType::kBf16});
+}
+
+const PackedWeights& Projection::weights_for(int64_t tokens) const {
+  constexpr int64_t kFp8Tokens = 64;  // up to which FP8 is the faster
+  return widened && tokens > kFp8Tokens ? *widened : weights;
+}
 
 Projector::Projector(Isa isa, const MixerConstants& layer, const Projection& projection,
                      int64_t tokens, int threads, Scratch& scratch)
@@ -98,8 +105,9 @@ void Projector::multiply(const ProjectedBlock& block, int64_t first_panel, int64
                          int worker) const {
   const int64_t width = layer_.shape.width;
   const int64_t first = block.first + first_panel * kPanel;
-  BlockProduct product = projection_.weights.product_of(
-      (block.part * round_up(width, kBlock) + first) / kPanel, panels);
+  BlockProduct product =
+      projection_.weights_for(block.tokens)
+          .product_of((block.part * round_up(width, kBlock) + first) / kPanel, panels);
   product.inputs = input_at(block.first_token, 0);
   product.tokens = block.tokens;
   product.sums = sums_[worker];

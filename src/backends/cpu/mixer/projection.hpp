@@ -1,6 +1,8 @@
 // The keys and the value of a call's tokens, handed over a block at a time while they are in cache.
 #pragma once
 
+#include <optional>
+
 #include "backends/cpu/gemm/weights.hpp"
 #include "backends/cpu/table/decode.hpp"
 #include "backends/cpu/worker_scratch.hpp"
@@ -22,8 +24,14 @@ struct ProjectedBlock {
 struct Projection {
   Projection(Isa isa, const MixerSetup& setup, WeightChoice choice);
 
+  /// For a run of that many tokens. Both give the same bits.
+  const PackedWeights& weights_for(int64_t tokens) const;
+
   ProductKernel kernel;
   PackedWeights weights;
+  // No instruction set here multiplies FP8, and widening it pays only while reading the weights is
+  // the limit. So a caller who asked for FP8, to gain speed, gets the same values in bfloat16 too.
+  std::optional<PackedWeights> widened;
   std::vector<float> bias;  // [projected_width], or empty
 };
 
