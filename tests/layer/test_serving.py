@@ -51,7 +51,9 @@ def captured(layer, actions, by_lengths):
         def replay(**arrays):
             tokens = len(arrays["input_ids"])
             out = (small if tokens <= 8 else large)(**arrays)
-            assert (out[tokens:] == 1).all()
+            # Bad offsets spoil the whole call.
+            filler = 1 if arrays["cu_seqlens"][-1] <= tokens else np.nan
+            np.testing.assert_array_equal(out[tokens:].astype(np.float32), filler)
             return out[:tokens]
 
         return replay
