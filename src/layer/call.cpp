@@ -116,8 +116,8 @@ Call::Call(std::shared_ptr<Layer> layer, const BatchArgs& args, std::shared_ptr<
     const Table& table = *layer_->table();
     const bool takes_codes = lease_.is_captured() &&
                              layer_->mixer()->kernels().takes_codes(table.format(), batch().tokens);
-    overlay_ = table.overlay().use(
-        lease_, takes_codes ? "with projection='fp8' it multiplies the table's codes" : nullptr);
+    overlay_ =
+        table.overlay().use(lease_, takes_codes ? "it multiplies the table's FP8 codes" : nullptr);
   }
   keep_with_graph();
 }

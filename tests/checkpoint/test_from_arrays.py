@@ -81,7 +81,7 @@ def test_biases_with_any_number_of_tokens(device, rng, stored, dtype):
     for name in ("key_projection", "value_projection") if stored != "float32" else ():
         arguments[name] = fe.Quantized((arguments[name] * 8).astype(stored), scale=1 / 8)
     layer = fe.Layer.from_arrays(**arguments, bias=bias, device=device, dtype=dtype)
-    for tokens in (3, 30, 130):
+    for tokens in (3, 30, 130, *([1024] if device == "cuda" else [])):
         ids, hidden = model.inputs(rng, (1, tokens), dtype)
         assert_accurate(layer(ids, hidden), model, ids, hidden)
 

@@ -149,7 +149,7 @@ def test_a_graph_that_could_not_apply_an_overlay_refuses_one(tmp_path, rng):
     term = dataclasses.replace(model, table=overlay.values).term(ids, hidden)
     if torch.cuda.get_device_capability() >= (8, 9):
         graph = Graph(layer, input_ids=ids, hidden=hidden)
-        with pytest.raises(ValueError, match=r"^overlay: a CUDA graph .*projection='fp8'"):
+        with pytest.raises(ValueError, match=r"^overlay: a CUDA graph .*the table's FP8 codes"):
             layer.embedding.set_overlay(overlay)
 
     other = fe.Layer.load(tmp_path, device="cuda", projection="fp8")

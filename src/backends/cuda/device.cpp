@@ -101,6 +101,16 @@ Device::Scope::~Scope() {
   if (switched_) driver().set_context(before_);
 }
 
+Buffer Device::constant(int64_t bytes, FunctionRef<void(void*, const Stream&)> launches) {
+  const Queue setup{setup_stream_.get()};
+  const Scope scope(*this, setup);
+  const OutsideCapture outside;
+  Buffer buffer = allocate(bytes);
+  launches(buffer.get(), scope.stream());
+  wait(setup);
+  return buffer;
+}
+
 Device::Device(int index) : index_(index) {
   expect_usable(index);
   const OutsideCapture outside;

@@ -82,6 +82,9 @@ class Device final : public Backend, public RelayKernels {
     return buffer;
   }
 
+  /// Likewise of what kernels make, from other constants.
+  Buffer constant(int64_t bytes, FunctionRef<void(void*, const Stream&)> launches);
+
   std::string name() const override;
   Place place() const override { return {ENGRAM_MEMORY_CUDA, index_}; }
   std::unique_ptr<HashKernels> new_hash_kernels(const HashConstants& hash) override;

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.devices("cuda")
 
 GPU = Place("cuda", resident=True)
 FP8 = "float8_e4m3fn"
-TOKEN_COUNTS = (1, 7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 130, 256, 257, 800)
+TOKEN_COUNTS = (1, 7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 130, 256, 257, 800, 1024)
 
 
 def load(folder, model, dtype, **options):
@@ -41,6 +41,10 @@ def load(folder, model, dtype, **options):
         pytest.param({"width": 40}, 14_000, 0, 0, id="narrow"),
         pytest.param({"width": 40, "order": 2, "streams": 3}, 14_000, 3, 0, id="unaligned-slots"),
         pytest.param({"width": 2560}, 700, 0, 0, id="real-width"),
+        # These calls nearly fill their last tile, so that Hopper sums the gates in its GEMM.
+        pytest.param({"width": 2560}, 1180, 0, 0, id="summed"),
+        pytest.param({"width": 2048, "streams": 2}, 1950, 0, 0, id="summed-narrower"),
+        pytest.param({"width": 264, "conv_kernel": 3}, 1180, 3, 0, id="summed-without-a-sweep"),
         # With as many sequences as tokens, the call is launched as one that decodes.
         pytest.param({"width": 40}, 14_000, 0, 14_100, id="narrow-padded"),
         pytest.param({"width": 8, "order": 5, "conv_kernel": 3}, 90, 0, 200, id="short-padded"),
@@ -119,15 +123,30 @@ def test_decoding_in_place_round_the_ring(tmp_path, rng, shape, count, dtype, pr
     assert_accurate(np.concatenate([to_numpy(x) for _, x in arrays], 1), model, ids, hidden)
 
 
-def test_a_bad_token_stops_only_its_own_long_sequence(layer, model, rng):
-    ids, hidden = model.inputs(rng, (3, 9000))
+@pytest.mark.parametrize("tokens", [1000, 1024])
+def test_the_gates_of_a_prompt(tmp_path, rng, tokens):
+    """Hopper sums those of 1024 tokens in its GEMM."""
+    model = qwen_model(width=520)
+    ids, hidden = model.inputs(rng, (1, tokens), "float16")
+    mask = rng.random(ids.shape) > 0.1
+    layer = load(tmp_path, model, "float16")
+    gates = GPU.put(np.full((1, tokens, model.streams), np.nan, np.float32))
+    out = GPU.call(layer, ids, hidden, mask=mask, gates=gates)
+    assert_accurate(out, model, ids, hidden, mask=mask)
+    assert relative_error(gates, model.gates(ids, hidden, mask=mask)) < 1e-3
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_bad_token_stops_only_its_own_long_sequence(tmp_path, model, rng, dtype):
+    layer = load(tmp_path, model, dtype)
+    ids, hidden = model.inputs(rng, (3, 9000), dtype)
     ids[1, 7777] = -5
     state = layer.new_state(3)
     before = saved(state)
     out = GPU.call(layer, ids, hidden, state=state)
     with pytest.raises(ValueError, match=r"^input_ids: token 16777 is -5"):
         layer.check()
-    assert np.isnan(out[1]).all()
+    assert np.isnan(out[1].astype(float)).all()
     assert_accurate(out[::2], model, ids[::2], hidden[::2])
     assert [a == b for a, b in zip(saved(state), before, strict=True)] == [False, True, False]
     assert (GPU.call(layer.row_ids, ids)[1] == -2).all()

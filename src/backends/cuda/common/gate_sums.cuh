@@ -7,12 +7,6 @@
 
 namespace engram::cuda {
 
-/// A stream's gate, and the scalar of its convolution's rank-one input.
-struct alignas(8) Gate {
-  float gate;
-  float scale;
-};
-
 /// Shared memory for one reduction. It may be used again after the block's next barrier.
 struct WarpSums {
   float at[kWarp * 4];
@@ -35,7 +29,7 @@ struct Sums {
   }
 
   /// Every thread of a one-dimensional block of whole warps calls this, and gets the same result.
-  __device__ Gate finish(WarpSums& shared, float width, float epsilon, float conv_epsilon) const {
+  __device__ Sums over_block(WarpSums& shared) const {
     const int lane = threadIdx.x % kWarp;
     // Lanes trade halves of what they hold until lane l has only sum l % 4: 6 shuffles, not 20.
     const auto trade = [&](float low, float high, int bit) {
@@ -58,8 +52,7 @@ struct Sums {
     }
     total = over_lanes(total);
     const auto sum = [&](int which) { return __shfl_sync(kWholeWarp, total, which); };
-    const float result = gate_of({sum(0), sum(1), sum(2)}, width, epsilon);
-    return {result, norm_scale_of(result, sum(3), width, conv_epsilon)};
+    return {{sum(0), sum(1), sum(2)}, sum(3)};
   }
 };
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "backends/cuda/common/launch_attributes.hpp"
 #include "backends/cuda/common/launch_graph.hpp"
 #include "backends/cuda/device.hpp"
 
@@ -63,10 +64,11 @@ void launch_kernel(const void* kernel, const Grid& grid, const Stream& stream,
   CUfunction function = functions.find(kernel, grid.shared_bytes > 0 ? stream.shared_bytes : 0);
   if (stream.noted != nullptr) return stream.noted->add(function, grid, args);
 
-  CUlaunchAttribute attributes[] = {{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION},
-                                    {CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT}};
-  attributes[0].value.programmaticStreamSerializationAllowed = 1;
-  attributes[1].value.sharedMemCarveout = CU_SHAREDMEM_CARVEOUT_MAX_SHARED;
+  LaunchAttributes attributes(grid, stream.overlaps);
+  if (stream.overlaps) {
+    attributes.add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        .programmaticStreamSerializationAllowed = 1;
+  }
   const CUlaunchConfig config{.gridDimX = grid.blocks.x,
                               .gridDimY = grid.blocks.y,
                               .gridDimZ = grid.blocks.z,
@@ -75,8 +77,8 @@ void launch_kernel(const void* kernel, const Grid& grid, const Stream& stream,
                               .blockDimZ = grid.threads.z,
                               .sharedMemBytes = static_cast<unsigned>(grid.shared_bytes),
                               .hStream = stream.handle,
-                              .attrs = attributes,
-                              .numAttrs = stream.overlaps ? 1U + grid.max_shared_carveout : 0};
+                              .attrs = attributes.list.data(),
+                              .numAttrs = attributes.count};
   void* parameters[] = {const_cast<std::byte*>(args.data())};
   check_driver(launch(&config, function, parameters, nullptr), "launching a kernel");
 }

@@ -14,6 +14,7 @@ struct Grid {
   // A multiprocessor divides its memory between L1 and shared memory only while it is idle. With
   // this, a later kernel that needs nearly all of it can start beside this one.
   bool max_shared_carveout = false;
+  unsigned cluster = 1;  // blocks along x that run together; more than one needs Hopper
 };
 
 /// Launches a __global__ function of one parameter, whose bytes `args` are. It is a programmatic

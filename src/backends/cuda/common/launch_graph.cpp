@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "backends/cuda/common/launch_attributes.hpp"
+
 namespace engram::cuda {
 namespace {
 
@@ -87,7 +89,7 @@ void LaunchGraph::forget(cudaStream_t next_stream) {
 
 bool LaunchGraph::has_same_kernels() const {
   const auto kernel = [](const Launches::Launch& launch) {
-    return std::pair(launch.function, launch.grid.max_shared_carveout);
+    return std::tuple(launch.function, launch.grid.max_shared_carveout, launch.grid.cluster);
   };
   return std::ranges::equal(std::span(noted_.list).first(noted_.count),
                             std::span(built_.list).first(built_.count), {}, kernel, kernel);
@@ -105,12 +107,9 @@ void LaunchGraph::build(bool overlaps) {
     void* args = launch.args.data();
     const CUDA_KERNEL_NODE_PARAMS node = node_of(launch, &args);
     check_driver(driver().add_node(&nodes_[i], graph, nullptr, 0, &node), kDoing);
-    if (overlaps && launch.grid.max_shared_carveout) {
-      CUkernelNodeAttrValue value{};
-      value.sharedMemCarveout = CU_SHAREDMEM_CARVEOUT_MAX_SHARED;
-      check_driver(driver().set_attribute(
-                       nodes_[i], CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, &value),
-                   kDoing);
+    const LaunchAttributes attributes(launch.grid, overlaps);
+    for (const CUlaunchAttribute& attribute : std::span(attributes.list).first(attributes.count)) {
+      check_driver(driver().set_attribute(nodes_[i], attribute.id, &attribute.value), kDoing);
     }
     if (i == 0) continue;
     const CUgraphEdgeData programmatic{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,

@@ -77,9 +77,9 @@ struct MatmulPlans::Plan {
       set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
     }
     if (shape.factors == DType::kE4M3) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
-    describe(weights, shape.factors, shape.inputs, shape.outputs, shape.inputs);
-    describe(rows, shape.factors, shape.inputs, shape.tokens, shape.inputs);
-    describe(out, shape.result, shape.outputs, shape.tokens, shape.out_stride);
+    describe(weights, shape.factors, shape.inputs, shape.outputs);
+    describe(rows, shape.factors, shape.inputs, shape.tokens);
+    describe(out, shape.result, shape.outputs, shape.tokens);
     choose(handle);
   }
 
@@ -90,9 +90,9 @@ struct MatmulPlans::Plan {
   }
 
   static void describe(cublasLtMatrixLayoutOpaque_t& layout, DType dtype, int64_t height,
-                       int64_t width, int64_t stride) {
+                       int64_t width) {
     expect_success(lt().MatrixLayoutInit_internal(&layout, sizeof(layout), type_of(dtype), height,
-                                                  width, stride),
+                                                  width, height),
                    kPlanning);
   }
 

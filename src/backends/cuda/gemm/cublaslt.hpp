@@ -18,9 +18,8 @@ struct MatmulShape {
   int64_t tokens;
   int64_t outputs;
   int64_t inputs;
-  int64_t out_stride;  // elements from one token's outputs to the next's
-  DType factors;       // the dtype of rows and weights
-  DType result;        // and of out and bias
+  DType factors;  // the dtype of rows and weights
+  DType result;   // and of out and bias
   bool has_bias;
 
   auto operator<=>(const MatmulShape&) const = default;

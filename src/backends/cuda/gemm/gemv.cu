@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocksPerSm)
   const int64_t row_bytes = int64_t{args.inputs} * kBytes;
   const auto* weights = static_cast<const uint8_t*>(args.data) + (first_output + quad) * row_bytes;
   const int scale_stride = args.inputs / kScaleColumns;
-  const float* scales = args.scales + first_output / kScaleRows * scale_stride;
+  const float* scales = args.scales_of(first_output);
 
   float acc[kTilesM][kTilesN][4] = {};
   uint4 bits[kSteps][kTilesM][2];

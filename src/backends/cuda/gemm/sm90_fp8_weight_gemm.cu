@@ -1,45 +1,36 @@
 // Hopper's mixed-input GEMM (W8A16): FP8 weights, dequantized in registers, by 16-bit activations.
 //
 // wgmma takes only its A operand from registers, so A and B are swapped: the weights are A, and a
-// block makes 256 outputs (M) for up to 128 tokens (N). While the tensor cores work on one half of
-// a k-block, the four consumer warpgroups dequantize the other. A fifth warpgroup has the producer
-// warps, and gives most of its registers to the consumers.
+// tile is 64 outputs (M) for each consumer warpgroup by up to kN tokens. While the tensor cores
+// work on one half of a k-block, the consumers dequantize the other.
 #include "backends/cuda/common/codes.cuh"
 #include "backends/cuda/gemm/kernels.hpp"
 #include "backends/cuda/gemm/pipeline.cuh"
-#include "backends/cuda/ptx/wgmma.cuh"
+#include "backends/cuda/gemm/transpose.cuh"
+#include "backends/cuda/ptx/mma.cuh"
 
 namespace engram::cuda {
 namespace {
 
-constexpr int kConsumerWarps = 16;
-constexpr int kThreads = kConsumerWarps * kWarp + kWarpgroup;
-constexpr int kBlockOutputs = kConsumerWarps * kScaleRows;
-constexpr int kWgmmaN = 64;  // tokens
 constexpr int kStages = 4;
 constexpr int kInFlight = 2;
-constexpr int kProducerRegisters = 32;
-constexpr int kConsumerRegisters = 112;
 
 struct Args {
   Operands operands;
   WeightMatrix matrix;
   void* out;
-  int64_t tokens;
+  int32_t tokens;
 };
 
-/// A consumer thread, whose warp has 16 outputs of kTiles * 64 tokens.
-template <class T, int kTiles>
+/// A consumer thread, whose warp has 16 outputs of kN tokens.
+template <class T, int kN>
 struct Consumer {
-  static constexpr int kTokens = kTiles * kWgmmaN;
-
   const Args& args;
-  int32_t first_output;
-  int32_t first_token;
-  int warp = threadIdx.x / kWarp;
+  Pipeline weights;
+  Pipeline activations;
+  int warp = warp_index();
   int quad = threadIdx.x % kWarp / 4;  // its outputs are this one and the one 8 further
   int quad_lane = threadIdx.x % 4;
-  float acc[kTiles][32] = {};
 
   /// The thread's A fragment for one swizzled chunk of a stage: 16 codes of each of 16 outputs.
   __device__ void dequantize(uint32_t stage, int chunk, float scale,
@@ -57,11 +48,10 @@ struct Consumer {
   }
 
   /// Counts in the activations' k-blocks, of 64 inputs and so of two scales. A stage of weights
-  /// holds 128 inputs, and lasts for two of them.
-  __device__ void mainloop(Pipeline weights, Pipeline activations) {
+  /// holds 128 inputs, and lasts for two of them. `output` is the warp's first.
+  __device__ __forceinline__ void mainloop(float (&acc)[kN / 2], int32_t output) {
     const int32_t k_blocks = args.operands.activations.k_blocks;
-    const auto* scales = reinterpret_cast<const float2*>(args.matrix.scales) +
-                         int64_t{first_output / kScaleRows + warp} * k_blocks;
+    const auto* scales = reinterpret_cast<const float2*>(args.matrix.scales_of(output));
     // The lanes hold the scales of 32 k-blocks, while those of the next 32 are being loaded.
     const auto scales_from = [&](int32_t k_block) {
       return __ldg(scales + min(k_block + int(threadIdx.x % kWarp), k_blocks - 1));
@@ -70,13 +60,14 @@ struct Consumer {
     float2 held{};
     float2 next = scales_from(0);
     pdl_wait();
-    for (auto& tile : acc) fence_operand(tile);
+    fence_operand(acc);
     __builtin_assume(k_blocks > 0);
 #pragma unroll 1
     for (int32_t k_block = 0; k_block < k_blocks; ++k_block) {
       if (k_block % kWarp == 0) held = next, next = scales_from(k_block + kWarp);
       const float2 scale{__shfl_sync(kWholeWarp, held.x, k_block),
                          __shfl_sync(kWholeWarp, held.y, k_block)};
+      const uint64_t b = smem_descriptor(activations.address());
       if (k_block % 2 == 0) weights.wait_full();
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
@@ -89,10 +80,9 @@ struct Consumer {
         if (half == 0) activations.wait_full();
         wgmma_fence();
 #pragma unroll
-        for (int i = 0; i < 2 * kTiles; ++i) {
-          const int at =
-              i % kTiles * kWgmmaN * kBlockKBytes + (half * 2 + i / kTiles) * kWgmmaKBytes;
-          wgmma_m64n64_rs<T>(acc[i % kTiles], fragments[i / kTiles], activations.address() + at);
+        for (int i = 0; i < 2; ++i) {
+          wgmma_rs<T, kN>(acc, fragments[i], b + (half * 2 + i) * kWgmmaKBytes / kDescriptorBytes,
+                          half + i > 0 || k_block > 0);
         }
         wgmma_commit();
         wgmma_wait<1>();
@@ -102,73 +92,73 @@ struct Consumer {
       activations.advance();
     }
     wgmma_wait<0>();
-    for (auto& tile : acc) fence_operand(tile);
+    fence_operand(acc);
+    used_activations.consumer_release();
   }
 
-  /// A thread has two outputs of many tokens. For coalesced stores the tile is transposed through
-  /// the shared memory that the stages had.
-  __device__ void epilogue(uint8_t* memory) const {
-    const auto sync_consumers = [] { named_barrier_sync<1, kConsumerWarps * kWarp>(); };
-    auto* tile = reinterpret_cast<T(*)[kBlockOutputs + 8]>(memory);
-    const auto* biases = static_cast<const T*>(args.matrix.bias);
-    sync_consumers();
-#pragma unroll
-    for (int lower = 0; lower < 2; ++lower) {
-      const int output = warp * kScaleRows + lower * 8 + quad;
-      const float bias = biases != nullptr ? to_float(biases[first_output + output]) : 0;
-#pragma unroll
-      for (int i = 0; i < kTokens / 4; ++i) {
-        const float sum = acc[i / 16][i % 16 / 2 * 4 + lower * 2 + i % 2];
-        tile[i / 2 * 8 + quad_lane * 2 + i % 2][output] = from_float<T>(sum + bias);
-      }
+  /// A thread has two outputs of many tokens. Two transposes give it eight outputs of one.
+  __device__ __forceinline__ void epilogue(const float (&acc)[kN / 2], int32_t output,
+                                           int32_t first_token) const {
+    float biases[2] = {};
+    if (const auto* bias = static_cast<const T*>(args.matrix.bias)) {
+      biases[0] = to_float(bias[output + quad]);
+      biases[1] = to_float(bias[output + quad + 8]);
     }
-    sync_consumers();
-    const int column = threadIdx.x % kWarp * 8;
-    for (int t = warp; t < kTokens && first_token + t < args.tokens; t += kConsumerWarps) {
-      T* out =
-          static_cast<T*>(args.out) + int64_t{first_token + t} * args.matrix.outputs + first_output;
-      Pack<T>::read(&tile[t][column]).write(out + column);
+    const int32_t token = first_token + quad_lane / 2 * 8 + quad;
+    T* out = static_cast<T*>(args.out) + token * args.matrix.outputs + output + quad_lane % 2 * 8;
+#pragma unroll
+    for (int t = 0; t < kN; t += 16, out += 16 * args.matrix.outputs) {
+      uint32_t words[4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const float* pair = acc + t / 2 + 2 * j;
+        words[j] =
+            movmatrix_transposed(pack_pair<T>(pair[0] + biases[j % 2], pair[1] + biases[j % 2]));
+      }
+      transpose_in_quad(words);
+      st_global_if(token + t < args.tokens, out, words);
     }
   }
 };
 
-template <class T, int kTiles>
-__global__ void __launch_bounds__(kThreads, 1)
+template <class T, int kN, class Roles>
+__global__ void __maxnreg__(Roles::kRegisters)
     sm90_fp8_weight_gemm_kernel(const __grid_constant__ Args args) {
   extern __shared__ __align__(1024) uint8_t memory[];
-  // 1. Prologue: find the block's tile, and initialize the mbarriers.
-  const int32_t first_token = blockIdx.x * kTiles * kWgmmaN;
-  const int32_t first_output = blockIdx.y * kBlockOutputs;
-  const BlockPipelines pipelines(args.operands, memory, kConsumerWarps);
+  // 1. Prologue: initialize the mbarriers.
+  const BlockPipelines<Roles> pipelines(args.operands, memory);
 
-  // 2. Producer warpgroup: issue the TMA loads, and end.
-  if (!pipelines.is_consumer()) {
-    setmaxnreg_dec<kProducerRegisters>();
-    return pipelines.produce(first_output, first_token);
-  }
+  // 2. Producer warps: issue the TMA loads, and end.
+  if (!pipelines.is_consumer()) return pipelines.produce();
 
-  // 3. Consumer warpgroups: the mainloop over K.
-  setmaxnreg_inc<kConsumerRegisters>();
-  Consumer<T, kTiles> consumer{args, first_output, first_token};
-  consumer.mainloop(pipelines.weights(), pipelines.activations());
-
-  // 4. Epilogue: add the bias, transpose and store.
-  consumer.epilogue(memory);
+  // 3. Consumer warpgroups: for each tile, the mainloop over K, and an epilogue that adds the bias,
+  // transposes and stores.
+  pipelines.take_registers();
+  Consumer<T, kN> consumer{args, pipelines.weights(), pipelines.activations()};
+  pipelines.for_each_tile([&](Tile tile) {
+    const int32_t output = tile.output + consumer.warp * kScaleRows;
+    const bool inside = output < tile.end;
+    float acc[kN / 2];
+    consumer.mainloop(acc, inside ? output : 0);
+    if (inside) consumer.epilogue(acc, output, tile.token);
+  });
 }
 
-template <class T, int kTiles>
+template <class T, int kN, class Roles>
 void run(const WeightMatrix& weights, const ProjectionInput& input, void* out,
          const Stream& stream) {
-  constexpr int kTokens = kTiles * kWgmmaN;
-  const TmaOperand a(weights.data, weights.outputs, weights.inputs, kBlockOutputs, kStages);
+  const Tiles tiles(input.tokens, {1, int32_t(weights.outputs)},
+                    std::min<int64_t>(input.tokens, kN), Roles::kConsumers * kWgmmaM,
+                    Multicast::kNone, kN);
+  const TmaOperand a(weights.data, weights.outputs, weights.inputs, tiles.block_outputs, kStages);
   // Past fewer tokens wgmma reads the next stage, into accumulators that the epilogue drops.
   const TmaOperand b(input.rows, input.tokens, bytes_of(input.dtype, weights.inputs),
-                     std::min<int64_t>(input.tokens, kTokens), kStages);
-  const Args args{
-      {.weights = a, .activations = b, .in_flight = kInFlight}, weights, out, input.tokens};
-  // Tokens vary fastest, so the blocks that read the same weights run together and share L2.
-  const dim3 blocks(ceil_div(input.tokens, kTokens), weights.outputs / kBlockOutputs);
-  launch(sm90_fp8_weight_gemm_kernel<T, kTiles>, {blocks, kThreads, args.operands.shared_bytes()},
+                     tiles.block_tokens, kStages);
+  const Args args{{a, b, tiles, kInFlight, kInFlight}, weights, out, int32_t(input.tokens)};
+  launch(sm90_fp8_weight_gemm_kernel<T, kN, Roles>,
+         {.blocks = tiles.blocks(stream.multiprocessors),
+          .threads = Roles::kThreads,
+          .shared_bytes = args.operands.shared_bytes()},
          stream, args);
 }
 
@@ -176,14 +166,14 @@ void run(const WeightMatrix& weights, const ProjectionInput& input, void* out,
 
 bool supports_sm90_fp8_weight_gemm(const WeightMatrix& weights, Target target) {
   return target.has_wgmma() && weights.scales != nullptr && weights.dtype != DType::kF32 &&
-         weights.outputs % kBlockOutputs == 0 && weights.outputs / kBlockOutputs <= UINT16_MAX &&
-         weights.inputs % kBlockKBytes == 0;
+         weights.outputs <= INT32_MAX / 2 && weights.inputs % kBlockKBytes == 0;
 }
 
 void sm90_fp8_weight_gemm(const WeightMatrix& weights, const ProjectionInput& input, void* out,
                           const Stream& stream) {
   with_half(weights.dtype, [&]<class T>(T) {
-    (input.tokens <= kWgmmaN ? run<T, 1> : run<T, 2>)(weights, input, out, stream);
+    if (input.tokens <= 64) return run<T, 64, Roles<4, 80>>(weights, input, out, stream);
+    run<T, 128, Roles<4, 96, 112>>(weights, input, out, stream);
   });
 }
 

@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include <cstdint>
+#include "backends/cuda/gemm/tiles.hpp"
 
 namespace engram::cuda {
 
@@ -27,7 +27,11 @@ struct TmaOperand {
 struct Operands {
   TmaOperand weights;
   TmaOperand activations;
-  int32_t in_flight;  // the most TMA loads of weights that a block has under way
+  Tiles tiles;
+  // The most TMA loads of weights that a block has under way: while it first fills its stages, and
+  // afterwards.
+  int32_t first_in_flight;
+  int32_t in_flight;
 
   int shared_bytes() const {
     return weights.stages * weights.stage_bytes + activations.stages * activations.stage_bytes;

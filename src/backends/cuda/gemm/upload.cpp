@@ -4,7 +4,7 @@
 
 #include "backends/cuda/gemm/kernels.hpp"
 #include "base/threads.hpp"
-#include "description/projection_weights.hpp"
+#include "description/folded_weights.hpp"
 
 namespace engram::cuda {
 namespace {
@@ -32,29 +32,54 @@ Buffer upload_rows(Device& device, const MixerSetup& setup, int64_t row_bytes,
   return data;
 }
 
-std::vector<float> tile_scales(const ProjectionWeights& weights, const LayerShape& shape) {
+/// write(output, to) makes the scales of the tiles that start at that output.
+Buffer upload_scales(Device& device, const LayerShape& shape,
+                     FunctionRef<void(int64_t, std::span<float>)> write) {
   const int64_t down = shape.projected_width() / kScaleRows;
   const int64_t across = shape.embed_width() / kScaleColumns;
   std::vector<float> scales(down * across);
-  for (int64_t i = 0; i < down; ++i) {
-    weights.read_scales(i * kScaleRows, kScaleColumns, &scales[i * across]);
-  }
-  return scales;
+  for (int64_t i = 0; i < down; ++i)
+    write(i * kScaleRows, std::span(scales).subspan(i * across, across));
+  return device.constant(scales);
+}
+
+Uploaded upload_folded(Device& device, const MixerSetup& setup, const FoldedWeights& weights) {
+  const LayerShape& shape = setup.constants.shape;
+  const auto codes = [&](int64_t output, uint8_t* to) { weights.read_codes(output, to); };
+  const auto scales = [&](int64_t output, std::span<float> to) {
+    std::ranges::fill(to, weights.scale(output));
+  };
+  return {upload_rows(device, setup, shape.embed_width(), codes),
+          upload_scales(device, shape, scales), 0, true};
+}
+
+Uploaded upload_codes(Device& device, const MixerSetup& setup, const ProjectionWeights& weights) {
+  const LayerShape& shape = setup.constants.shape;
+  const auto codes = [&](int64_t output, uint8_t* to) { weights.read_codes(output, to); };
+  const auto scales = [&](int64_t output, std::span<float> to) {
+    weights.read_scales(output, kScaleColumns, to.data());
+  };
+  return {upload_rows(device, setup, shape.embed_width(), codes),
+          upload_scales(device, shape, scales), weights.matrix_scale(), setup.fp8_projection};
 }
 
 }  // namespace
 
-Uploaded upload_weights(Device& device, const MixerSetup& setup) {
+Uploaded upload_weights(Device& device, const MixerSetup& setup, bool may_fold) {
   const LayerShape& shape = setup.constants.shape;
   const ProjectionWeights weights(setup.description, setup.fp8_projection, setup.threads);
-  if (keeps_fp8(setup.description, setup.fp8_projection, kFp8Support)) {
-    const auto codes = [&](int64_t output, uint8_t* to) { weights.read_codes(output, to); };
-    return {upload_rows(device, setup, shape.embed_width(), codes),
-            device.constant(tile_scales(weights, shape)), weights.matrix_scale()};
+  if (!keeps_fp8(setup.description, setup.fp8_projection, kFp8Support)) {
+    const DType dtype = setup.constants.dtype;
+    const auto values = [&](int64_t output, uint8_t* to) {
+      weights.read_values(output, dtype, to);
+    };
+    return {upload_rows(device, setup, bytes_of(dtype, shape.embed_width()), values)};
   }
-  const DType dtype = setup.constants.dtype;
-  const auto values = [&](int64_t output, uint8_t* to) { weights.read_values(output, dtype, to); };
-  return {upload_rows(device, setup, bytes_of(dtype, shape.embed_width()), values)};
+  if (may_fold && !setup.fp8_projection) {
+    const auto folded = FoldedWeights::of(weights, shape, kFp8Support, setup.threads);
+    if (folded) return upload_folded(device, setup, *folded);
+  }
+  return upload_codes(device, setup, weights);
 }
 
 }  // namespace engram::cuda

@@ -1,6 +1,7 @@
 // The checks of a batch's contents. In a layer's call they run in the first blocks of the fetch,
-// beside its reads. A block finds all that is wrong with its own sequences, so no verdict needs
-// clearing first.
+// beside its reads. A block finds all that is wrong of one kind with its own sequences, so no
+// verdict needs clearing first. The kinds run side by side, since one after the other they would
+// take longer than the fetch itself.
 #pragma once
 
 #include "backends/cuda/hash/kernels.hpp"
@@ -9,9 +10,11 @@
 
 namespace engram::cuda {
 
+enum CheckKind : uint8_t { kCheckSpans, kCheckTokens, kCheckSlots, kCheckKinds };
+
 /// With no sequences there is still an offset to check.
 inline int check_blocks_for(const Batch& batch) {
-  return std::max<int>(1, ceil_div(batch.sequences, kCheckThreads));
+  return kCheckKinds * std::max<int>(1, ceil_div(batch.sequences, kCheckThreads));
 }
 
 __device__ __forceinline__ bool whole_call_fails(const CheckArgs& args) {
@@ -86,26 +89,33 @@ __device__ __forceinline__ bool shares_a_slot(const CheckArgs& args, const Seque
 }
 
 __device__ __forceinline__ void check_sequences(const CheckArgs& args, int block) {
-  const int64_t first = int64_t{block} * kCheckThreads;
+  const int64_t first = int64_t{block / kCheckKinds} * kCheckThreads;
+  const int kind = block % kCheckKinds;
   const Batch& batch = args.batch;
   Touches touches;
   touches.add_entries(batch, first + threadIdx.x);
   touches.settle();
   const Sequence span = sequence_span(batch, first + threadIdx.x);
-  bool fails = whole_call_fails(args);
+  const bool fails = whole_call_fails(args);
   if (block == 0 && threadIdx.x == 0) {
-    args.sequences[batch.sequences].checked = fails ? Verdict::kFails : Verdict::kPasses;
+    args.sequences[batch.sequences].of_span = fails ? Verdict::kFails : Verdict::kPasses;
   }
   touches.add_entries(batch, first + threadIdx.x);  // as in the fetch, L1 may be empty again
   touches.settle();
-  if (!fails && batch.sequences > 0) {
-    fails |= report(args.faults, check_sequence(batch, args.hash, span));
-    fails |= has_bad_token(args, first);
-    fails |= shares_a_slot(args, span);
+  if (batch.sequences == 0) return;
+  const bool exists = span.index < batch.sequences;
+  SequencePlan& plan = args.sequences[exists ? span.index : 0];
+  if (kind == kCheckSpans) {
+    const bool bad = fails || report(args.faults, check_sequence(batch, args.hash, span));
+    const Verdict unless_bad = span.live ? Verdict::kRuns : Verdict::kPasses;
+    if (exists) plan.of_span = bad ? Verdict::kFails : unless_bad;
+  } else if (kind == kCheckTokens) {
+    const bool bad = fails || has_bad_token(args, first);
+    if (exists) plan.bad_token = bad;
+  } else {
+    const bool bad = fails || shares_a_slot(args, span);
+    if (exists) plan.shares_slot = bad;
   }
-  if (span.index >= batch.sequences) return;
-  const Verdict unless_failed = span.live ? Verdict::kRuns : Verdict::kPasses;
-  args.sequences[span.index].checked = fails ? Verdict::kFails : unless_failed;
 }
 
 }  // namespace engram::cuda

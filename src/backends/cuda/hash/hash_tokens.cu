@@ -24,7 +24,7 @@ __global__ void hash_kernel(const __grid_constant__ Args args) {
   for_each_item(batch.tokens * args.heads, [&](int64_t i) {
     const int64_t token = i / args.heads;
     Sequence s = sequence_span(batch, batch.sequences == 0 ? 0 : sequence_index_of(batch, token));
-    const Verdict verdict = args.sequences[s.index].checked;
+    const Verdict verdict = args.sequences[s.index].checked();
     int64_t id = verdict == Verdict::kFails ? kBadRow : kNoRow;
     if (verdict == Verdict::kRuns && token >= s.begin && token < s.end) {
       const Fault fault = read_header(batch, s);

@@ -14,16 +14,24 @@ enum class Verdict : uint8_t {
   kFails,  // the output is NaN, and the slot stays as it is
 };
 
-/// Three writers fill it in, side by side or one after the other. There is one for each sequence,
+/// Several writers fill it in, side by side or one after the other. There is one for each sequence,
 /// and one more for the tokens that lie in none.
 struct alignas(16) SequencePlan {
   Sequence sequence;  // by the mixer's fetch, for a live sequence only
   uint32_t stamp;     // by begin_prefetch
-  Verdict checked;    // by the checks, which leave the slots' bytes to those who read them anyway
-  bool bad_header;    // by the mixer's fetch, with `sequence`
+  // By the three kinds of checking blocks, which leave the slots' bytes to those who read them
+  // anyway.
+  Verdict of_span;
+  bool bad_token;
+  bool shares_slot;
+  bool bad_header;  // by the mixer's fetch, with `sequence`
 
-  ENGRAM_HD Verdict verdict() const {
-    return checked == Verdict::kRuns && bad_header ? Verdict::kFails : checked;
+  ENGRAM_HD Verdict checked() const { return unless(bad_token || shares_slot); }
+  ENGRAM_HD Verdict verdict() const { return unless(bad_token || shares_slot || bad_header); }
+
+ private:
+  ENGRAM_HD Verdict unless(bool fails) const {
+    return of_span == Verdict::kRuns && fails ? Verdict::kFails : of_span;
   }
 };
 static_assert(sizeof(SequencePlan) == 64, "a block reads it whole, past L1");

@@ -45,8 +45,9 @@ class Touches {
   }
 
   /// Waits for the loads. The harmless use of what they gave keeps the compiler from dropping them.
+  /// It does happen now and then, so it must be quick: even __nanosleep(0) takes microseconds.
   __device__ void settle() const {
-    if (bits_ == 0xA5) __nanosleep(0);
+    if (bits_ == 0xA5) asm volatile("pmevent 0;");
     asm volatile("" ::: "memory");  // so that the same address can be touched again
   }
 

@@ -5,8 +5,8 @@
 // registers: the taps of a token are three times the bytes of everything else that it needs. The
 // warps of a block are the streams of the same columns, and share the values through L1. All the
 // loads of a token are started before any is looked at.
-#include "backends/cuda/common/gate_sums.cuh"
 #include "backends/cuda/mixer/slots.cuh"
+#include "backends/cuda/mixer/term.cuh"
 
 namespace engram::cuda {
 namespace {
@@ -149,8 +149,15 @@ struct Columns {
     if (!args.is_swept(plan)) {
       Row out = hidden.floats();
       const Row values = value.floats();
+      if (args.term() == Term::kWeighted) {
+        GatedValue<Term::kWeighted, P::kSize> gated;
+        gated.read(args, stream, column);
 #pragma unroll
-      for (int i = 0; i < P::kSize; ++i) out[i] += gate.gate * values[i] + quick_silu(sum[i]);
+        for (int i = 0; i < P::kSize; ++i) out[i] += gated(gate, values[i], i);
+      } else {
+#pragma unroll
+        for (int i = 0; i < P::kSize; ++i) out[i] += gate.gate * values[i] + quick_silu(sum[i]);
+      }
       output_for(verdict, P::of(out.at), hidden).write(static_cast<T*>(args.out) + at);
       if (args.out_gates != nullptr && column == 0)
         args.out_gates[item] = gate_for(verdict, gate.gate);

@@ -4,14 +4,17 @@
 // weights into L2. The rows of a sequence that turns out to be at fault are fetched like any
 // others, and never used.
 #include "backends/cuda/hash/check_batch.cuh"
+#include "backends/cuda/mixer/fold_rows.cuh"
 #include "backends/cuda/mixer/kernels.hpp"
-#include "backends/cuda/table/dequantize.cuh"
+#include "backends/cuda/mixer/normalize_rows.cuh"
 
 namespace engram::cuda {
 namespace {
 
 constexpr int kThreads = kCheckThreads;
 static_assert(kThreads == kRowThreads);
+
+using FoldedRows = formats::Rows<Encoding::kFp8Blocks>;
 
 struct Args : FetchArgs {
   int check_blocks;
@@ -80,6 +83,11 @@ __device__ __forceinline__ void find_rows(const Args& args, int64_t first, int c
     touch_hash(touches);  // the projection starts about now, which was seen to empty L1
     Sequence s = find_sequence(batch, token);
     const Fault fault = read_history(batch, s);
+    if (hashes && s.live && hash.token_map != nullptr) {
+      // A token's threads share out its n-gram's entries, which each would read one after another.
+      touches.add(hash.token_map +
+                  max(token_at(batch, hash, s, token - s.begin - head % hash.order), int64_t{0}));
+    }
     touches.settle();
     if (hashes && s.live) id = row_id_of(batch, hash, s, token, head);
     if (plans) args.tokens[token] = plan_token(batch, s, token);
@@ -105,13 +113,16 @@ __device__ __forceinline__ void warm_weights(const Args& args) {
   prefetch_bytes(args.warming.data + row * args.warming.stride, args.warming.bytes);
 }
 
-template <class Traits>
+template <class Traits, bool kFolds = false>
 __global__ void __launch_bounds__(kThreads, kRowBlocksEach)
     fetch_kernel(const __grid_constant__ Args args) {
   __shared__ int64_t rows[kMostRows];
   if (threadIdx.x == 0) prefetch(args.check.hash.multipliers);
   if (threadIdx.x < args.heads) prefetch(args.check.hash.heads + threadIdx.x);
+  if (args.norm.weights != nullptr)
+    prefetch(args.norm.weights + threadIdx.x * 8 % (args.norm.heads * args.norm.width));
   pdl_wait();
+  if (blockIdx.x == 0 && threadIdx.x == 0) *args.tickets = 0;
   if (blockIdx.x < args.check_blocks) return check_sequences(args.check, blockIdx.x);
   if (blockIdx.x >= args.first_warmer) return warm_weights(args);
 
@@ -120,21 +131,43 @@ __global__ void __launch_bounds__(kThreads, kRowBlocksEach)
   const uint64_t overlay = load_overlay(args.rows);
   find_rows(args, first, count, rows);
   if (args.rows.out == nullptr) return;
-  dequantize_block<Traits, false>(args.rows, args.by_eight, rows, first, count, overlay);
+  if constexpr (kFolds) {
+    const int32_t token = (blockIdx.x - args.check_blocks) * (args.block_rows / args.heads);
+    fold_tokens(args.rows, args.heads, rows, token, count / args.heads, args.token_scales);
+  } else {
+    dequantize_block<Traits, false>(args.rows, args.by_eight, rows, first, count, overlay);
+    if (args.norm.weights != nullptr) normalize_block(args.norm, args.rows, first, count);
+  }
 }
 
 }  // namespace
 
+bool folds(const RowFormat& format, int32_t heads) {
+  return format.encoding == Encoding::kFp8Blocks && format.scale_type == DType::kE8M0 &&
+         heads <= kMostRows && int64_t{heads} * format.width <= kFoldedPieces * 8 * kThreads;
+}
+
+bool supports_folding(const RowArgs& rows, int32_t heads) {
+  return folds(rows.format, heads) && supports_eights<FoldedRows>(rows);
+}
+
 void fetch(const FetchArgs& args, const Stream& stream) {
   const int check_blocks = check_blocks_for(args.check.batch);
-  const int block_rows = rows_in_block(args.rows.count, stream);
+  int block_rows = rows_in_block(args.rows.count, stream);
+  if (args.token_scales != nullptr) {
+    block_rows =
+        std::min<int>(round_up(block_rows, args.heads), kMostRows / args.heads * args.heads);
+  }
   const unsigned first_warmer = check_blocks + ceil_div(args.rows.count, block_rows);
   const unsigned blocks = first_warmer + ceil_div(args.warming.rows, kThreads);
   const float warm_delay = float(args.warming.nanoseconds) / std::max(args.warming.rows, 1);
+  const auto run = [&](void (*kernel)(Args), bool by_eight) {
+    launch(kernel, {blocks, kThreads, 0, args.max_shared_carveout}, stream,
+           Args{args, check_blocks, block_rows, first_warmer, warm_delay, by_eight});
+  };
+  if (args.token_scales != nullptr) return run(fetch_kernel<FoldedRows, true>, true);
   formats::with_table_rows(args.rows.format.encoding, [&]<class Traits>(Traits) {
-    launch(fetch_kernel<Traits>, {blocks, kThreads, 0, args.max_shared_carveout}, stream,
-           Args{args, check_blocks, block_rows, first_warmer, warm_delay,
-                supports_eights<Traits>(args.rows)});
+    run(fetch_kernel<Traits>, supports_eights<Traits>(args.rows));
   });
 }
 

@@ -3,8 +3,8 @@
 //
 // With few tokens the time is the longest chain of dependent loads. So these three run side by
 // side, and a gate does not ask whether its token passes through: it is then just never used.
-#include "backends/cuda/common/gate_sums.cuh"
 #include "backends/cuda/mixer/slots.cuh"
+#include "backends/cuda/mixer/term.cuh"
 
 namespace engram::cuda {
 namespace {
@@ -55,15 +55,40 @@ __device__ void sum_gate(const TailArgs& args, unsigned item) {
       sums.add(floats(0), floats(1), floats(2), weights[j]);
     }
   }
-  Gate result = sums.finish(shared, args.width, args.epsilon, args.conv_epsilon);
+  const Gate result = gate_from(args, args.term(), sums.over_block(shared));
   if (threadIdx.x != 0) return;
-  if (args.taps == 0) result.scale = 0;
   args.gates[item] = masked ? Gate{} : result;
+}
+
+/// A thread for each gate, from what the GEMM has summed.
+__device__ void add_tiles(const TailArgs& args, int64_t item) {
+  pdl_wait();
+  const int64_t tokens = args.batch.tokens;
+  const int64_t stream = item / tokens;
+  const int64_t token = item % tokens;
+  if (stream >= args.streams) return;
+  const float4* keys = args.tile_sums + stream * args.stream_tiles * tokens + token;
+  const float4* values = args.tile_sums + args.streams * args.stream_tiles * tokens + token;
+  const bool masked = args.tokens[token].masked;
+  Sums sums;
+#pragma unroll 5
+  for (int i = 0; i < args.stream_tiles; ++i) {
+    const float4 key = keys[i * tokens];
+    sums.gate.key_squares += key.x;
+    sums.gate.query_squares += key.y;
+    sums.gate.products += key.z;
+    sums.value_squares += values[i * tokens].x;
+  }
+  args.gates[token * args.streams + stream] = masked ? Gate{} : gate_from(args, args.term(), sums);
 }
 
 template <class P, class T>
 __global__ void __launch_bounds__(kMostThreads, 3) gate_kernel(const __grid_constant__ Args args) {
-  if (blockIdx.x >= args.first_gate) return sum_gate<P, T>(args, blockIdx.x - args.first_gate);
+  if (blockIdx.x >= args.first_gate) {
+    const unsigned block = blockIdx.x - args.first_gate;
+    if (args.stream_tiles == 0) return sum_gate<P, T>(args, block);
+    return add_tiles(args, int64_t{block} * blockDim.x + threadIdx.x);
+  }
   pdl_wait();
   if (blockIdx.x >= args.slot_blocks) {
     const unsigned saver = blockIdx.x - args.slot_blocks;
@@ -76,7 +101,7 @@ __global__ void __launch_bounds__(kMostThreads, 3) gate_kernel(const __grid_cons
 
 }  // namespace
 
-void gate(const TailArgs& args, const Stream& stream) {
+void gate(const TailArgs& args, bool makes_gates, const Stream& stream) {
   const Batch& batch = args.batch;
   const int64_t sequences = std::max<int64_t>(batch.sequences, 1);
   const unsigned savers =
@@ -85,7 +110,9 @@ void gate(const TailArgs& args, const Stream& stream) {
     const unsigned threads = threads_for(ceil_div(args.width, P::kSize * kInFlight), kMostThreads);
     const unsigned slot_blocks = ceil_div(batch.sequences + 1, threads / kWarp);
     const unsigned first_gate = slot_blocks + batch.sequences * savers;
-    const int64_t blocks = first_gate + (args.tile > 0 ? 0 : batch.tokens * args.streams);
+    const int64_t gates = batch.tokens * args.streams;
+    const int64_t gate_blocks = args.stream_tiles > 0 ? ceil_div(gates, threads) : gates;
+    const int64_t blocks = first_gate + (makes_gates ? gate_blocks : 0);
     if (blocks > INT32_MAX) check(cudaErrorInvalidConfiguration, "launching a block for each gate");
     launch(gate_kernel<P, T>, {unsigned(blocks), threads}, stream,
            Args{args, slot_blocks, first_gate, savers});

@@ -2,12 +2,17 @@
 //
 //   fetch       checks the batch, plans each token, and hashes, fetches and dequantizes its rows
 //   projection  see gemm/projection.hpp
-//   step        while decoding: all the rest
 //
-// For longer sequences, and for shapes that step() does not take, the rest is:
+// What follows is the tail. It is one kernel in two cases:
 //
-//   gate        moves the slots' tokens on, and without a sweep sums up every gate
-//   sweep       for many tokens: every gate, and in the same read nearly all of the output
+//   add_term    without a convolution
+//   step        with one, while decoding
+//
+// For longer sequences, and for shapes that those do not take, it is:
+//
+//   gate        moves the slots' tokens on, and makes the gates unless the sweep does
+//   sweep       for many tokens: nearly all of the output, and in the same read every gate, unless
+//               the GEMM has summed them
 //   convolve    the rest of the output, and the slots' new values
 //
 // Token counts and positions fit an int32: a call has at most 2^28 tokens.
@@ -36,16 +41,31 @@ struct alignas(16) TokenPlan {
 
 using Mark = uint64_t;  // see step/marks.cuh
 
+/// Each of a token's rows is normalized on its own.
+struct RowNorm {
+  const float* weights;  // [heads, width]; null without this norm
+  int32_t heads;
+  int32_t width;
+  float epsilon;
+};
+
 struct FetchArgs {
   CheckArgs check;
   TokenPlan* tokens;  // [batch.tokens]
   Mark* marks;        // [batch.tokens, streams]
+  uint32_t* tickets;  // [1]; cleared, like the marks
   int32_t streams;
-  int32_t heads;  // rows for each token
-  RowArgs rows;   // without ids and not gathered, they are hashed; without `out`, left unread
+  int32_t heads;        // rows for each token
+  RowArgs rows;         // without ids and not gathered, they are hashed; without `out`, left unread
+  float* token_scales;  // [batch.tokens]; with it the rows are folded, see fold_rows.cuh
+  RowNorm norm;
   L2Prefetch warming;
   bool max_shared_carveout;  // the GEMM takes nearly all shared memory, and starts beside this
 };
+
+/// Whether fetch() can fold rows of that format, and these in particular.
+bool folds(const RowFormat& format, int32_t heads);
+bool supports_folding(const RowArgs& rows, int32_t heads);
 
 void fetch(const FetchArgs& args, const Stream& stream);
 
@@ -66,6 +86,13 @@ __device__ __forceinline__ float gate_for(Verdict verdict, float gate) {
 }
 #endif
 
+/// What a stream adds to the hidden state.
+enum class Term : uint8_t {
+  kGated,      // gate * value
+  kConvolved,  // and silu(convolution of scale * value)
+  kWeighted,   // (gate + offsets) * scale * value * value_weight
+};
+
 struct TailArgs {
   Batch batch;
   HashParams hash;
@@ -77,8 +104,11 @@ struct TailArgs {
   int32_t history;  // tokens that the convolution reaches back
   float epsilon;
   float conv_epsilon;
-  const float* gate_weight;  // [streams, width]
-  const float* tap_weights;  // [taps, streams, width], oldest first
+  const float* gate_weight;   // [streams, width]
+  const float* tap_weights;   // [taps, streams, width], oldest first
+  const float* value_weight;  // [width], exactly for Term::kWeighted
+  const float* offsets;       // [streams, width], likewise
+  bool normalizes_value;      // else that term's scale is 1
 
   const SequencePlan* sequences;  // [sequences + 1]
   const TokenPlan* tokens;        // [tokens]
@@ -91,15 +121,24 @@ struct TailArgs {
   // The launch before is a GEMM of ours that has awaited the fetch. So all but its result may be
   // read before pdl_wait().
   bool overlaps_gemm;
+  // If the GEMM has summed the keys and not stored them; see GateSumming. Never for step().
+  const float4* tile_sums;  // [streams + 1, stream_tiles, tokens]
+  int32_t stream_tiles;
 
   Verdict* verdicts;      // [sequences + 1]: the last word, after the look for stale slots
   Mark* marks;            // [tokens, streams]
+  uint32_t* tickets;      // [1]
   Gate* gates;            // [tokens, streams]
   uint8_t* saved_values;  // [tokens, width]: history that this call overwrites; see slots.cuh
   float* saved_scales;    // [tokens, streams], likewise
   int32_t tile;           // tokens in a block of the sweep; 0 without a sweep
   int32_t* left_count;    // [1]
   TokenPlan* left;        // [tokens]: those that the sweep leaves work in
+
+  ENGRAM_HD Term term() const {
+    if (taps > 0) return Term::kConvolved;
+    return value_weight != nullptr ? Term::kWeighted : Term::kGated;
+  }
 
   /// Whether every row starts at a multiple of 16 bytes.
   bool is_wide() const { return all_aligned(16, hidden, out, bytes_of(dtype, width)); }
@@ -114,7 +153,8 @@ struct TailArgs {
 
   /// Whether the sweep writes a running token's output: its block has the history's gates.
   ENGRAM_HD bool is_swept(const TokenPlan& plan) const {
-    return tile > 0 && plan.position >= history && plan.token % tile >= history;
+    return tile > 0 && plan.position >= history &&
+           (stream_tiles > 0 || plan.token % tile >= history);
   }
 };
 
@@ -122,9 +162,12 @@ struct TailArgs {
 int32_t sweep_tile(const TailArgs& args, const Stream& stream);
 
 bool supports_step(const TailArgs& args);
+bool supports_add_term(const TailArgs& args);
 
 void step(const TailArgs& args, const Stream& stream);
-void gate(const TailArgs& args, const Stream& stream);
+void add_term(const TailArgs& args, const Stream& stream);
+/// Without `makes_gates` it only opens the slots.
+void gate(const TailArgs& args, bool makes_gates, const Stream& stream);
 void sweep(const TailArgs& args, const Stream& stream);
 void convolve(const TailArgs& args, const Stream& stream);
 

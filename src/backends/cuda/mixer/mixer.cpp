@@ -5,7 +5,6 @@
 #include "backends/cuda/gemm/projection.hpp"
 #include "backends/cuda/hash/hash.hpp"
 #include "backends/cuda/mixer/kernels.hpp"
-#include "base/error.hpp"
 #include "formats/encoding.hpp"
 
 namespace engram::cuda {
@@ -17,6 +16,9 @@ struct Arrays {
   Verdict* verdicts;
   TokenPlan* tokens;
   Mark* marks;
+  uint32_t* tickets;
+  float* token_scales;
+  float4* tile_sums;
   Gate* gates;
   float* saved_scales;
   int32_t* left_count;
@@ -47,16 +49,18 @@ class CudaMixer final : public MixerKernels {
         hash_(static_cast<const CudaHash&>(*setup.hash).params()),
         gate_weight_(device.constant(constants_.gate_weight)),
         taps_(device.constant(constants_.taps)),
+        row_norm_(device.constant(constants_.row_norm)),
+        value_weight_(device.constant(weighing(constants_.value_norm, shape_.width, 1))),
+        offsets_(device.constant(weighing(constants_.stream_offsets, shape_.channels(), 0))),
         projection_(device, setup),
-        graph_(device) {
-    if (!constants_.row_norm.empty() || constants_.weighs_value())
-      bad_value("device: cuda does not run a layer with row_norm, value_norm or stream_offsets");
-  }
+        graph_(device) {}
 
   void plan(const MixerCall& call, Scratch& scratch) const override { carve(call.batch, scratch); }
 
   bool takes_codes(const RowFormat& format, int64_t tokens) const override {
-    return format.encoding == Encoding::kFp8 && projection_.takes_fp8(tokens);
+    if (row_norm_) return false;
+    if (format.encoding == Encoding::kFp8) return projection_.takes_fp8(tokens);
+    return projection_.takes_folded_rows() && folds(format, shape_.heads());
   }
 
   void forward(const MixerCall& call, const RowSource& source, const Activations& activations,
@@ -64,8 +68,16 @@ class CudaMixer final : public MixerKernels {
     const Device::Scope scope(device_, queue);
     const Arrays arrays = arrays_of(call);
     const auto launches = [&](const Stream& stream) {
-      const bool overlaps_gemm = fetch_and_project(call, arrays, source, stream);
-      run_tail(call, arrays, activations, overlaps_gemm, stream);
+      const ProjectionInput input = fetch_rows(call, arrays, source, stream);
+      TailArgs tail = tail_args(call, arrays, activations);
+      if (tail.taps > 0 && !steps(tail) && tail.is_wide() && projection_.sums_gates(input)) {
+        const GateSumming gates{tail.hidden, tail.gate_weight, tail.streams, tail.width,
+                                arrays.tile_sums};
+        tail.stream_tiles = projection_.run_summing(input, gates, arrays.projected, stream);
+      } else {
+        tail.overlaps_gemm = projection_.run(input, arrays.projected, arrays.gemm_scratch, stream);
+      }
+      run_tail(tail, stream);
     };
     const int64_t tokens = call.batch.tokens;
     const bool decodes = tokens <= call.batch.sequences && projection_.has_own_kernel(tokens);
@@ -81,12 +93,14 @@ class CudaMixer final : public MixerKernels {
 
   void project(const MixerCall& call, const RowSource& source, Queue queue) const override {
     const Device::Scope scope(device_, queue);
-    fetch_and_project(call, arrays_of(call), source, scope.stream());
+    const Arrays arrays = arrays_of(call);
+    projection_.run(fetch_rows(call, arrays, source, scope.stream()), arrays.projected,
+                    arrays.gemm_scratch, scope.stream());
   }
 
   void finish(const MixerCall& call, const Activations& activations, Queue queue) const override {
     const Device::Scope scope(device_, queue);
-    run_tail(call, arrays_of(call), activations, false, scope.stream());
+    run_tail(tail_args(call, arrays_of(call), activations), scope.stream());
   }
 
   void edit(const SlotEdit& edit, Scratch& scratch, Queue queue) const override {
@@ -103,9 +117,17 @@ class CudaMixer final : public MixerKernels {
   }
 
  private:
+  /// Term::kWeighted has both of its arrays, though a layer may have only one.
+  std::vector<float> weighing(const std::vector<float>& given, int64_t size, float absent) const {
+    return given.empty() && constants_.weighs_value() ? std::vector(size, absent) : given;
+  }
+
   Arrays carve(const Batch& sizes, Scratch& scratch) const {
     const int64_t tokens = sizes.tokens;
     const int64_t gates = tokens * shape_.streams;
+    const bool may_sum = shape_.conv_kernel > 0 && projection_.may_sum_gates(tokens);
+    const int64_t tiles =
+        may_sum ? (shape_.streams + 1) * GateSumming::most_tiles(shape_.width) : 0;
     const auto activations = [&](int64_t width) {
       return scratch.device_array<uint8_t>(bytes_of(constants_.dtype, tokens * width));
     };
@@ -113,6 +135,9 @@ class CudaMixer final : public MixerKernels {
             scratch.device_array<Verdict>(sizes.sequences + 1),
             scratch.device_array<TokenPlan>(tokens),
             scratch.device_array<Mark>(gates),
+            scratch.device_array<uint32_t>(1),
+            scratch.device_array<float>(tokens),
+            scratch.device_array<float4>(tiles * tokens),
             scratch.device(bytes_of(DType::kF32, 2 * gates)).as<Gate>(),
             scratch.device_array<float>(gates),
             scratch.device_array<int32_t>(1),
@@ -131,17 +156,33 @@ class CudaMixer final : public MixerKernels {
     return {call.batch, hash_, nullptr, arrays.sequences, call.faults.as<FaultRecord>()};
   }
 
-  /// Returns what Projection::run() does.
-  bool fetch_and_project(const MixerCall& call, const Arrays& arrays, const RowSource& source,
-                         const Stream& stream) const {
+  /// Makes the fetch write FP8 for the GEMM, if these rows allow it.
+  static void pass_codes(FetchArgs& args, ProjectionInput& input, float* token_scales) {
+    if (args.rows.overlay != nullptr) return;
+    if (args.rows.format.encoding == Encoding::kFp8) {
+      input.scale = std::exchange(args.rows.format.scale, 1.0F);
+    } else if (supports_folding(args.rows, args.heads)) {
+      input.scales = args.token_scales = token_scales;
+    } else {
+      return;
+    }
+    args.rows.dtype = input.dtype = DType::kE4M3;
+  }
+
+  ProjectionInput fetch_rows(const MixerCall& call, const Arrays& arrays, const RowSource& source,
+                             const Stream& stream) const {
     const int64_t tokens = call.batch.tokens;
     const DType dtype = constants_.dtype;
-    FetchArgs args{check_args(call, arrays), arrays.tokens, arrays.marks, shape_.streams, 1};
+    FetchArgs args{check_args(call, arrays), arrays.tokens,  arrays.marks,
+                   arrays.tickets,           shape_.streams, 1};
+    args.norm = {static_cast<const float*>(row_norm_.get()), shape_.heads(), shape_.row_width,
+                 constants_.epsilon};
     ProjectionInput input{arrays.rows, tokens, dtype};
     if (source.kind == RowSource::Kind::kDense) {
       const void* rows = source.dense.as<void>();
       args.rows = dense_row_args(rows, tokens, shape_.embed_width(), dtype);
-      if (call.batch.mask || !all_aligned(kScratchAlignment, rows)) {
+      if (call.batch.mask || call.batch.skipped_count > 0 || row_norm_ ||
+          !all_aligned(kScratchAlignment, rows)) {
         args.rows.out = arrays.rows;
       } else {
         input.rows = rows;
@@ -150,54 +191,66 @@ class CudaMixer final : public MixerKernels {
       args.heads = shape_.heads();
       args.rows = row_args(source, tokens * args.heads, dtype, arrays.rows);
       args.check.failed = args.rows.failed;
-      if (args.rows.overlay == nullptr && takes_codes(args.rows.format, tokens)) {
-        args.rows.dtype = input.dtype = DType::kE4M3;
-        input.scale = std::exchange(args.rows.format.scale, 1.0F);
-      }
+      if (takes_codes(args.rows.format, tokens)) pass_codes(args, input, arrays.token_scales);
     }
     if (stream.overlaps) args.warming = projection_.warming(input);
     args.max_shared_carveout = projection_.uses_tma_pipeline(input);
     fetch(args, stream);
-    return projection_.run(input, arrays.projected, arrays.gemm_scratch, plans_, stream);
+    return input;
   }
 
-  void run_tail(const MixerCall& call, const Arrays& arrays, const Activations& activations,
-                bool overlaps_gemm, const Stream& stream) const {
+  TailArgs tail_args(const MixerCall& call, const Arrays& arrays,
+                     const Activations& activations) const {
     const Batch& batch = call.batch;
-    TailArgs args{.batch = batch,
-                  .hash = hash_,
-                  .dtype = constants_.dtype,
-                  .streams = shape_.streams,
-                  .width = shape_.width,
-                  .taps = shape_.conv_kernel,
-                  .dilation = shape_.dilation,
-                  .history = shape_.conv_history(),
-                  .epsilon = constants_.epsilon,
-                  .conv_epsilon = constants_.conv_epsilon,
-                  .gate_weight = static_cast<const float*>(gate_weight_.get()),
-                  .tap_weights = static_cast<const float*>(taps_.get()),
-                  .sequences = arrays.sequences,
-                  .tokens = arrays.tokens,
-                  .projected = arrays.projected,
-                  .hidden = activations.hidden.as<void>(),
-                  .out = activations.out.as<void>(),
-                  .out_gates = activations.gates.as<float>(),
-                  .faults = call.faults.as<FaultRecord>(),
-                  .stamped = call.prefetched && batch.state,
-                  .overlaps_gemm = overlaps_gemm,
-                  .verdicts = arrays.verdicts,
-                  .marks = arrays.marks,
-                  .gates = arrays.gates,
-                  .saved_values = arrays.rows,
-                  .saved_scales = arrays.saved_scales,
-                  .left_count = arrays.left_count,
-                  .left = arrays.left};
-    // Only the device knows the lengths. These counts nearly always mean one token each.
-    if (batch.tokens <= batch.sequences && supports_step(args)) return step(args, stream);
+    return {.batch = batch,
+            .hash = hash_,
+            .dtype = constants_.dtype,
+            .streams = shape_.streams,
+            .width = shape_.width,
+            .taps = shape_.conv_kernel,
+            .dilation = shape_.dilation,
+            .history = shape_.conv_history(),
+            .epsilon = constants_.epsilon,
+            .conv_epsilon = constants_.conv_epsilon,
+            .gate_weight = static_cast<const float*>(gate_weight_.get()),
+            .tap_weights = static_cast<const float*>(taps_.get()),
+            .value_weight = static_cast<const float*>(value_weight_.get()),
+            .offsets = static_cast<const float*>(offsets_.get()),
+            .normalizes_value = !constants_.value_norm.empty(),
+            .sequences = arrays.sequences,
+            .tokens = arrays.tokens,
+            .projected = arrays.projected,
+            .hidden = activations.hidden.as<void>(),
+            .out = activations.out.as<void>(),
+            .out_gates = activations.gates.as<float>(),
+            .faults = call.faults.as<FaultRecord>(),
+            .stamped = call.prefetched && batch.state,
+            .tile_sums = arrays.tile_sums,
+            .verdicts = arrays.verdicts,
+            .marks = arrays.marks,
+            .tickets = arrays.tickets,
+            .gates = arrays.gates,
+            .saved_values = arrays.rows,
+            .saved_scales = arrays.saved_scales,
+            .left_count = arrays.left_count,
+            .left = arrays.left};
+  }
+
+  /// Only the device knows the lengths. These counts nearly always mean one token each.
+  static bool steps(const TailArgs& args) {
+    return args.batch.tokens <= args.batch.sequences && supports_step(args);
+  }
+
+  static void run_tail(TailArgs args, const Stream& stream) {
+    if (supports_add_term(args)) {
+      if (args.stamped) gate(args, false, stream);
+      return add_term(args, stream);
+    }
+    if (steps(args)) return step(args, stream);
     args.tile = sweep_tile(args, stream);
-    gate(args, stream);
+    gate(args, args.tile == 0 || args.stream_tiles > 0, stream);
     if (args.tile > 0) sweep(args, stream);
-    if (args.tile == 0 || args.taps > 0) convolve(args, stream);
+    convolve(args, stream);
   }
 
   Device& device_;
@@ -206,8 +259,10 @@ class CudaMixer final : public MixerKernels {
   const HashParams& hash_;
   Buffer gate_weight_;
   Buffer taps_;
+  Buffer row_norm_;
+  Buffer value_weight_;
+  Buffer offsets_;
   Projection projection_;
-  mutable MatmulPlans plans_;
   mutable LaunchGraph graph_;
 };
 

@@ -7,20 +7,21 @@
 //
 // The first tokens of a tile or a sequence need gates that the block does not have, and computing
 // them again would read hidden states that another block may have overwritten. Those tokens get
-// only their gate here, and go on a list for convolve().
+// only their gate here, and go on a list for convolve(). Where the GEMM has summed the gates
+// (kHasGates) there are no keys to read and no reduction, and only a sequence's first tokens are
+// left.
 #include <cuda_pipeline_primitives.h>
 
-#include "backends/cuda/common/gate_sums.cuh"
 #include "backends/cuda/mixer/kernels.hpp"
+#include "backends/cuda/mixer/term.cuh"
 
 namespace engram::cuda {
 namespace {
 
 constexpr int kMostThreads = 640;  // on a multiprocessor too, for their registers
 constexpr int kTaps = 4;
-constexpr int kLongestChain = 512;
-constexpr int kStages = 4;
-constexpr int kRows = 3;  // of a stage: key, query and value
+constexpr int kLongestChain = 384;
+constexpr int kStageRows = 12;  // in all stages: query, value and key, or the first two
 // In shorter chains too many tokens are left over, or too few pay for loading the weights.
 constexpr int kShortestChain = 8;
 
@@ -30,7 +31,6 @@ enum Flags : uint8_t { kVerdict = 3, kMasked = 4, kWrites = 8 };
 __device__ uint8_t classify(const TailArgs& args, int32_t token, bool lists) {
   const TokenPlan plan = args.tokens[token];
   const Verdict verdict = args.verdicts[plan.sequence];
-  // Without history there is no list, and is_swept holds for every token.
   const bool writes = args.is_swept(plan);
   const bool in_slot =
       plan.in_snapshot ||
@@ -39,105 +39,156 @@ __device__ uint8_t classify(const TailArgs& args, int32_t token, bool lists) {
   return static_cast<uint8_t>(verdict) | (plan.masked ? kMasked : 0) | (writes ? kWrites : 0);
 }
 
-template <class T, bool kConvolves>
+/// The convolution of some columns along a chain.
+template <int kSize>
+struct Convolution {
+  Floats<kSize> taps[kTaps];
+  Floats<kSize> partial[kTaps - 1] = {};  // of the next three tokens, the farthest first
+
+  __device__ Convolution(const float* oldest_tap, int64_t channels) {
+#pragma unroll
+    for (int j = 0; j < kTaps; ++j) taps[j] = Floats<kSize>::read(oldest_tap + j * channels);
+  }
+
+  /// Takes the next token's input in column i, and returns its sum.
+  __device__ __forceinline__ float operator()(int i, float input) {
+    const float sum = partial[2][i] + taps[3][i] * input;
+    partial[2][i] = partial[1][i] + taps[2][i] * input;
+    partial[1][i] = partial[0][i] + taps[1][i] * input;
+    partial[0][i] = taps[0][i] * input;
+    return sum;
+  }
+};
+
+template <class T, bool kHasGates>
 __global__ void __launch_bounds__(kMostThreads, 1)
     sweep_kernel(const __grid_constant__ TailArgs args) {
+  constexpr int kRows = kHasGates ? 2 : 3;
+  constexpr int kStages = kStageRows / kRows;
   using P = Pack<T>;
   using Row = Floats<P::kSize>;
   extern __shared__ uint4 stages[];  // [kStages, kRows, threads]
   __shared__ WarpSums shared[2];
   __shared__ uint8_t flags[kLongestChain];
+  __shared__ Gate gates[kHasGates ? kLongestChain : 1];
 
   const int32_t stream = blockIdx.x % args.streams;
-  const int32_t step = kConvolves ? args.dilation : 1;
+  const int32_t step = args.dilation;
   const int32_t chain = blockIdx.x / args.streams;
   const int32_t begin = chain / step * args.tile + chain % step;
   const int32_t visits = min(args.tile, int32_t(args.batch.tokens) - begin + step - 1) / step;
   const int64_t channels = int64_t{args.streams} * args.width;
   const bool inside = threadIdx.x * P::kSize < args.width;
-  const int32_t column = inside ? threadIdx.x * P::kSize : 0;
+  const uint32_t column = inside ? threadIdx.x * P::kSize : 0;
   const int64_t channel = int64_t{stream} * args.width + column;
 
+  // The rows of the next token to load, and the thread's places in the stages. They advance by
+  // additions, since the kernel is bound by its instructions as much as by DRAM.
+  const int64_t hidden_step = step * channels;
+  const int64_t projected_step = step * (channels + args.width);
+  const T* next_query = static_cast<const T*>(args.hidden) + begin * channels + stream * args.width;
+  const T* next_value =
+      static_cast<const T*>(args.projected) + begin * (channels + args.width) + channels;
+  const int32_t value_to_key = stream * args.width - channels;
+  const uint32_t stage_packs = kRows * blockDim.x;
+  uint32_t to = threadIdx.x;
+  uint32_t from = threadIdx.x;
+  const auto advance = [&](uint32_t& place) {
+    place += stage_packs;
+    if (place >= kStages * stage_packs) place = threadIdx.x;
+  };
   const auto start_loads = [&](int32_t visit) {
     if (visit < visits) {
-      const int32_t token = begin + visit * step;
-      const T* keys = static_cast<const T*>(args.projected) + token * (channels + args.width);
-      const T* query = static_cast<const T*>(args.hidden) + token * channels + channel;
-      uint4* stage = stages + visit % kStages * kRows * blockDim.x + threadIdx.x;
-      __pipeline_memcpy_async(stage, keys + channel, 16);
-      __pipeline_memcpy_async(stage + blockDim.x, query, 16);
-      __pipeline_memcpy_async(stage + 2 * blockDim.x, keys + channels + column, 16);
+      __pipeline_memcpy_async(stages + to, next_query + column, 16);
+      __pipeline_memcpy_async(stages + to + blockDim.x, next_value + column, 16);
+      if (!kHasGates)
+        __pipeline_memcpy_async(stages + to + 2 * blockDim.x, next_value + value_to_key + column,
+                                16);
     }
     __pipeline_commit();
+    next_query += hidden_step;
+    next_value += projected_step;
+    advance(to);
   };
   // The launch before this one only opens the slots, so the keys and hidden states are there.
   for (int32_t visit = 0; visit < kStages - 1; ++visit) start_loads(visit);
   const Row weight = Row::read(args.gate_weight + channel);
-  Row taps[kTaps];
-#pragma unroll
-  for (int j = 0; kConvolves && j < kTaps; ++j) {
-    taps[j] = Row::read(args.tap_weights + j * channels + channel);
-  }
+  Convolution<P::kSize> convolve(args.tap_weights + channel, channels);
+  const auto item_at = [&](int32_t visit) {
+    return int64_t{max(begin + visit * step, 0)} * args.streams + stream;
+  };
+  const auto gate_at = [&](int32_t visit) { return args.gates[item_at(visit)]; };
+  const auto report_gate = [&](int32_t visit, Verdict verdict, Gate gate) {
+    if (args.out_gates != nullptr) args.out_gates[item_at(visit)] = gate_for(verdict, gate.gate);
+  };
   pdl_wait();
   for (int32_t visit = threadIdx.x; visit < visits; visit += blockDim.x) {
-    flags[visit] = classify(args, begin + visit * step, kConvolves && stream == 0);
+    const uint8_t flag = classify(args, begin + visit * step, stream == 0);
+    flags[visit] = flag;
+    if (kHasGates) gates[visit] = gate_at(visit);
+    if (kHasGates) report_gate(visit, static_cast<Verdict>(flag & kVerdict), gates[visit]);
   }
 
-  Row partial[kTaps - 1] = {};  // of the next three tokens' convolutions, the farthest first
+  if constexpr (kHasGates) {  // the chain's history
+#pragma unroll
+    for (int32_t visit = 1 - kTaps; visit < 0; ++visit) {
+      const int64_t token = max(begin + visit * step, 0);
+      const T* values =
+          static_cast<const T*>(args.projected) + token * (channels + args.width) + channels;
+      const Row input = P::stream(values + column).floats() * gate_at(visit).scale;
+#pragma unroll
+      for (int i = 0; i < P::kSize; ++i) convolve(i, input[i]);
+    }
+    __syncthreads();  // for the flags
+  }
+  T* next_out = static_cast<T*>(args.out) + begin * channels + stream * args.width;
 #pragma unroll 1
-  for (int32_t visit = 0; visit < visits; ++visit) {
-    const int32_t token = begin + visit * step;
+  for (int32_t visit = 0; visit < visits; ++visit, next_out += hidden_step) {
     start_loads(visit + kStages - 1);
     __pipeline_wait_prior(kStages - 1);
-    const uint4* stage = stages + visit % kStages * kRows * blockDim.x + threadIdx.x;
-    const P hidden{stage[blockDim.x]};
-    const Row value = P{stage[2 * blockDim.x]}.floats();
+    const uint4* stage = stages + from;
+    advance(from);
+    const P hidden{stage[0]};
+    const Row value = P{stage[blockDim.x]}.floats();
     Row out = hidden.floats();
-    Sums sums;
-    if (inside) sums.add(P{stage[0]}.floats(), out, value, weight);
-    Gate gate = sums.finish(shared[visit % 2], args.width, args.epsilon, args.conv_epsilon);
+    Gate gate;
+    if constexpr (kHasGates) {
+      gate = gates[visit];
+    } else {
+      Sums sums;
+      if (inside) sums.add(P{stage[2 * blockDim.x]}.floats(), out, value, weight);
+      gate = gate_from(args, Term::kConvolved, sums.over_block(shared[visit % 2]));
+    }
 
     const uint8_t flag = flags[visit];
     const auto verdict = static_cast<Verdict>(flag & kVerdict);
     if (verdict != Verdict::kRuns || (flag & kMasked)) gate = {};
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) {
-      float memory = gate.gate * value[i];
-      if constexpr (kConvolves) {
-        const float input = gate.scale * value[i];
-        memory += quick_silu(partial[2][i] + taps[3][i] * input);
-        partial[2][i] = partial[1][i] + taps[2][i] * input;
-        partial[1][i] = partial[0][i] + taps[1][i] * input;
-        partial[0][i] = taps[0][i] * input;
-      }
-      out[i] += memory;
+      out[i] += gate.gate * value[i] + quick_silu(convolve(i, gate.scale * value[i]));
     }
     if (inside && (flag & kWrites)) {
-      output_for(verdict, P::of(out.at), hidden)
-          .write(static_cast<T*>(args.out) + token * channels + channel);
+      output_for(verdict, P::of(out.at), hidden).write(next_out + column);
     }
-    if (threadIdx.x == 0) {
-      const int64_t item = int64_t{token} * args.streams + stream;
-      if (kConvolves) args.gates[item] = gate;
-      if (args.out_gates != nullptr) args.out_gates[item] = gate_for(verdict, gate.gate);
+    if (!kHasGates && threadIdx.x == 0) {
+      args.gates[item_at(visit)] = gate;
+      report_gate(visit, verdict, gate);
     }
   }
 }
 
-int chains_of(const TailArgs& args) { return args.taps > 0 ? args.dilation : 1; }
-
-int shared_bytes_of(int threads) { return kStages * kRows * threads * sizeof(uint4); }
+int shared_bytes_of(int threads) { return kStageRows * threads * sizeof(uint4); }
 
 }  // namespace
 
 int32_t sweep_tile(const TailArgs& args, const Stream& stream) {
   const int threads = args.row_threads();
-  if (!args.is_wide() || threads > kMostThreads || (args.taps != 0 && args.taps != kTaps)) return 0;
+  if (!args.is_wide() || threads > kMostThreads || args.taps != kTaps) return 0;
   const int blocks_each =
       std::min(std::max(kMostThreads / threads, 1), stream.shared_bytes / shared_bytes_of(threads));
   if (blocks_each == 0) return 0;
   // Whole waves of equal chains, as long as they can be.
-  const int64_t chains = chains_of(args);
+  const int64_t chains = args.dilation;
   const int64_t tiles =
       std::max<int64_t>(blocks_each * stream.multiprocessors / (args.streams * chains), 1);
   const int64_t waves = ceil_div(args.batch.tokens, tiles * chains * kLongestChain);
@@ -147,9 +198,10 @@ int32_t sweep_tile(const TailArgs& args, const Stream& stream) {
 
 void sweep(const TailArgs& args, const Stream& stream) {
   const int threads = args.row_threads();
-  const unsigned blocks = ceil_div(args.batch.tokens, args.tile) * chains_of(args) * args.streams;
+  const unsigned blocks = ceil_div(args.batch.tokens, args.tile) * args.dilation * args.streams;
   with_activation(args.dtype, [&]<class T>(T) {
-    launch(args.taps > 0 ? sweep_kernel<T, true> : sweep_kernel<T, false>,
+    // The GEMM sums gates only in 16 bits.
+    launch(args.stream_tiles > 0 ? sweep_kernel<T, sizeof(T) == 2> : sweep_kernel<T, false>,
            {blocks, unsigned(threads), shared_bytes_of(threads)}, stream, args);
   });
 }

@@ -28,13 +28,15 @@ __device__ void gate_stream(const GateOp& op, int64_t item, WarpSums& shared) {
              P::stream(op.query.as<const T>() + row + d).floats(), P::read(value + d).floats(),
              weight(op.key_scale, d) * weight(op.query_scale, d));
   }
-  const Gate gate = sums.finish(shared, op.width, op.epsilon, op.epsilon);
+  const Sums totals = sums.over_block(shared);
+  const float gate = gate_of(totals.gate, op.width, op.epsilon);
+  const float scale = norm_scale_of(gate, totals.value_squares, op.width, op.epsilon);
 #pragma unroll 1
   for (int64_t d = first; d < op.width; d += step) {
     const Row values = P::read(value + d).floats();
-    P::of((values * gate.gate).at).write(op.output.as<T>() + row + d);
+    P::of((values * gate).at).write(op.output.as<T>() + row + d);
     if (!op.normed) continue;
-    P::of((values * gate.scale * weight(op.conv_scale, d)).at).write(op.normed.as<T>() + row + d);
+    P::of((values * scale * weight(op.conv_scale, d)).at).write(op.normed.as<T>() + row + d);
   }
 }
 

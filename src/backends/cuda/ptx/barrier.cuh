@@ -24,12 +24,13 @@ __device__ __forceinline__ void mbarrier_arrive_expect_tx(uint64_t* barrier, int
                : "memory");
 }
 
-/// One arrival for a warp: lane 0's, predicated so that the warp does not diverge.
-__device__ __forceinline__ void mbarrier_arrive_lane0(uint64_t* barrier, uint32_t lane) {
+/// Arrives if `arrives`, predicated so that the warp does not diverge. The barrier is at a
+/// cluster_address().
+__device__ __forceinline__ void mbarrier_arrive_if(bool arrives, uint32_t barrier) {
   asm volatile(
-      "{ .reg .pred p; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared.b64 _, [%0]; }" ::"r"(
-          shared_address(barrier)),
-      "r"(lane)
+      "{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::
+          "r"(barrier),
+      "r"(uint32_t{arrives})
       : "memory");
 }
 
@@ -45,10 +46,15 @@ __device__ __forceinline__ void mbarrier_wait(const uint64_t* barrier, uint32_t 
   }
 }
 
-/// __syncthreads(), which is barrier 0, for only kThreads of a block.
-template <int kBarrier, int kThreads>
-__device__ __forceinline__ void named_barrier_sync() {
-  asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "n"(kThreads) : "memory");
+/// __syncthreads(), which is barrier 0, for only kThreads of a block. Some of them may only arrive.
+template <int kThreads>
+__device__ __forceinline__ void named_barrier_sync(int barrier) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
+}
+
+template <int kThreads>
+__device__ __forceinline__ void named_barrier_arrive(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
 }
 
 }  // namespace engram::cuda

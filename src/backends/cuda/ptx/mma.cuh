@@ -23,4 +23,10 @@ __device__ __forceinline__ void mma_m16n8k16(float (&acc)[4], uint4 a, uint2 b) 
 #undef ENGRAM_MMA
 }
 
+/// Transposes an 8 by 8 matrix of 16-bit elements, of which each four lanes have a row.
+__device__ __forceinline__ uint32_t movmatrix_transposed(uint32_t pair) {
+  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 }  // namespace engram::cuda

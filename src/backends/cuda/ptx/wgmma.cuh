@@ -11,7 +11,8 @@
 
 namespace engram::cuda {
 
-constexpr int kWarpgroup = 128;   // threads
+constexpr int kWarpgroup = 128;  // threads
+constexpr int kWgmmaM = 64;
 constexpr int kWgmmaKBytes = 32;  // of each operand's row, in one instruction
 
 /// The descriptor of a K-major operand in shared memory with the 128-byte swizzle: rows of 128
@@ -23,6 +24,9 @@ __device__ __forceinline__ uint64_t smem_descriptor(uint32_t address) {
   constexpr uint64_t kLeadingOffset = 1 << 16;                   // unused with this swizzle
   return kSwizzle128 | kStrideOffset | kLeadingOffset | (address & 0x3FFFF) / 16;
 }
+
+/// A descriptor counts its address in units of this many bytes.
+constexpr int kDescriptorBytes = 16;
 
 /// Orders this thread's earlier use of registers before the wgmmas that follow.
 __device__ __forceinline__ void wgmma_fence() {
@@ -62,52 +66,73 @@ __device__ __forceinline__ void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
+// An instruction's N / 2 accumulators are its first operands: their names, and then their list.
+#define ENGRAM_NAMES_64                                   \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15" \
+  ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define ENGRAM_NAMES_128                                             \
+  ENGRAM_NAMES_64                                                    \
+  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
+  ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define ENGRAM_NAMES_160 \
+  ENGRAM_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define ENGRAM_NAMES_200                                             \
+  ENGRAM_NAMES_160                                                   \
+  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95" \
+  ",%96,%97,%98,%99"
+#define ENGRAM_NAMES_256                                                             \
+  ENGRAM_NAMES_200                                                                   \
+  ",%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115" \
+  ",%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define ENGRAM_ACC4(i) "+f"(acc[i]), "+f"(acc[(i) + 1]), "+f"(acc[(i) + 2]), "+f"(acc[(i) + 3])
 #define ENGRAM_ACC16(i) \
   ENGRAM_ACC4(i), ENGRAM_ACC4((i) + 4), ENGRAM_ACC4((i) + 8), ENGRAM_ACC4((i) + 12)
+#define ENGRAM_LIST_64 ENGRAM_ACC16(0), ENGRAM_ACC16(16)
+#define ENGRAM_LIST_128 ENGRAM_LIST_64, ENGRAM_ACC16(32), ENGRAM_ACC16(48)
+#define ENGRAM_LIST_160 ENGRAM_LIST_128, ENGRAM_ACC16(64)
+#define ENGRAM_LIST_200 ENGRAM_LIST_160, ENGRAM_ACC16(80), ENGRAM_ACC4(96)
+#define ENGRAM_LIST_256 \
+  ENGRAM_LIST_200, ENGRAM_ACC16(100), ENGRAM_ACC4(116), ENGRAM_ACC4(120), ENGRAM_ACC4(124)
 
-/// acc[64, 128] += A[64, K] * B[128, K] transposed, with both at shared addresses ("SS"). T is
-/// Bf16, F16 or E4M3, and K is kWgmmaKBytes of it.
-template <class T>
-__device__ __forceinline__ void wgmma_m64n128_ss(float (&acc)[64], uint32_t a, uint32_t b) {
-#define ENGRAM_WGMMA(kind, untransposed)                                                      \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128" kind                                    \
-               " {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20," \
-               "%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39," \
-               "%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58," \
-               "%59,%60,%61,%62,%63}, %64, %65, 1,1,1" untransposed ";"                       \
-               : ENGRAM_ACC16(0), ENGRAM_ACC16(16), ENGRAM_ACC16(32), ENGRAM_ACC16(48)        \
-               : "l"(smem_descriptor(a)), "l"(smem_descriptor(b)))
-  if constexpr (std::is_same_v<T, Bf16>) {
-    ENGRAM_WGMMA("k16.f32.bf16.bf16", ",0,0");
-  } else if constexpr (std::is_same_v<T, F16>) {
-    ENGRAM_WGMMA("k16.f32.f16.f16", ",0,0");
-  } else {
-    ENGRAM_WGMMA("k32.f32.e4m3.e4m3", "");
-  }
-#undef ENGRAM_WGMMA
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are pieces of an instruction's text
+#define ENGRAM_WGMMA(n, kind, factors, adds, layout, ...)                             \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, " adds                                 \
+               ", 0; wgmma.mma_async.sync.aligned.m64n" #n kind " {" ENGRAM_NAMES_##n \
+               "}, " factors ", p, 1, 1" layout "; }"                                 \
+               : ENGRAM_LIST_##n                                                      \
+               : __VA_ARGS__, "r"(uint32_t{accumulates}))
+#define ENGRAM_WGMMA_16(n, factors, adds, layout, ...)                        \
+  if constexpr (kN == n && std::is_same_v<T, Bf16>)                           \
+    ENGRAM_WGMMA(n, "k16.f32.bf16.bf16", factors, adds, layout, __VA_ARGS__); \
+  if constexpr (kN == n && std::is_same_v<T, F16>)                            \
+  ENGRAM_WGMMA(n, "k16.f32.f16.f16", factors, adds, layout, __VA_ARGS__)
+#define ENGRAM_WGMMA_SS(n, factors, adds)                      \
+  ENGRAM_WGMMA_16(n, factors, adds, ", 0, 0", "l"(a), "l"(b)); \
+  if constexpr (kN == n && std::is_same_v<T, E4M3>)            \
+  ENGRAM_WGMMA(n, "k32.f32.e4m3.e4m3", factors, adds, "", "l"(a), "l"(b))
+#define ENGRAM_WGMMA_RS(n, factors, adds) \
+  ENGRAM_WGMMA_16(n, factors, adds, ", 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+// NOLINTEND(bugprone-macro-parentheses)
+
+/// acc[64, kN] = A[64, K] * B[kN, K] transposed, plus acc if it `accumulates`. Both factors are
+/// descriptors ("SS"). T is Bf16, F16 or E4M3, and K is kWgmmaKBytes of it.
+template <class T, int kN>
+__device__ __forceinline__ void wgmma_ss(float (&acc)[kN / 2], uint64_t a, uint64_t b,
+                                         bool accumulates) {
+  static_assert(kN == 128 || kN == 160 || kN == 200 || kN == 256);
+  ENGRAM_WGMMA_SS(128, "%64, %65", "%66");
+  ENGRAM_WGMMA_SS(160, "%80, %81", "%82");
+  ENGRAM_WGMMA_SS(200, "%100, %101", "%102");
+  ENGRAM_WGMMA_SS(256, "%128, %129", "%130");
 }
 
-/// acc[64, 64] += A[64, 16] * B[64, 16] transposed, with A in registers and B at a shared address
-/// ("RS"). T is Bf16 or F16.
-template <class T>
-__device__ __forceinline__ void wgmma_m64n64_rs(float (&acc)[32], const uint32_t (&a)[4],
-                                                uint32_t b) {
-#define ENGRAM_WGMMA(type)                                                                      \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                      \
-               " {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,"   \
-               "%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, {%32,%33,%34,%35}, %36, 1,1,1,0;" \
-               : ENGRAM_ACC16(0), ENGRAM_ACC16(16)                                              \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(smem_descriptor(b)))
-  if constexpr (std::is_same_v<T, Bf16>) {
-    ENGRAM_WGMMA("bf16");
-  } else {
-    ENGRAM_WGMMA("f16");
-  }
-#undef ENGRAM_WGMMA
+/// Likewise with A in registers ("RS"). T is Bf16 or F16.
+template <class T, int kN>
+__device__ __forceinline__ void wgmma_rs(float (&acc)[kN / 2], const uint32_t (&a)[4], uint64_t b,
+                                         bool accumulates) {
+  static_assert(kN == 64 || kN == 128);
+  ENGRAM_WGMMA_RS(64, "{%32,%33,%34,%35}, %36", "%37");
+  ENGRAM_WGMMA_RS(128, "{%64,%65,%66,%67}, %68", "%69");
 }
-
-#undef ENGRAM_ACC16
-#undef ENGRAM_ACC4
 
 }  // namespace engram::cuda

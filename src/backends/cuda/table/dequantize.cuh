@@ -15,10 +15,10 @@ constexpr int kRowThreads = 256;
 constexpr int kMostRows = kRowThreads / 2;  // of a block
 constexpr int kRowBlocksEach = 4;           // for each multiprocessor, before blocks take more rows
 
-/// One multiprocessor's place is left for a block that checks the batch.
+/// Three places are left for the blocks that check the batch.
 inline int rows_in_block(int64_t count, const Stream& stream) {
   constexpr int kFewestRows = 8;
-  return clamp(ceil_div(count, kRowBlocksEach * stream.multiprocessors - 1), kFewestRows,
+  return clamp(ceil_div(count, kRowBlocksEach * stream.multiprocessors - 3), kFewestRows,
                kMostRows);
 }
 

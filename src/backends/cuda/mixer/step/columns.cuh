@@ -1,19 +1,20 @@
-// The loads and arithmetic of a thread of step(). blockIdx.x is its stream.
+// The loads and arithmetic of a thread of step().
 #pragma once
 
-#include "backends/cuda/common/gate_sums.cuh"
 #include "backends/cuda/mixer/step/leader.cuh"
+#include "backends/cuda/mixer/term.cuh"
 
 namespace engram::cuda {
 
 /// One thread's pack of columns.
-template <class T, bool kConvolves>
+template <class T>
 struct Columns {
   using P = Pack<T>;
   using Row = Floats<P::kSize>;
 
   const StepArgs& args;
   const Notes& notes;
+  uint32_t stream;
   bool inside = threadIdx.x * sizeof(P) < args.row_bytes;  // the others only take part in the sums
   uint32_t offset = inside ? threadIdx.x * sizeof(P) : 0;
   Row weight;
@@ -23,7 +24,7 @@ struct Columns {
     return static_cast<uint8_t*>(const_cast<void*>(array)) + offset +
            uint64_t{row} * args.row_bytes;
   }
-  __device__ uint32_t item(int32_t token) const { return token * args.streams + blockIdx.x; }
+  __device__ uint32_t item(int32_t token) const { return token * args.streams + stream; }
   __device__ const uint8_t* query(int32_t token) const { return in_row(args.hidden, item(token)); }
   __device__ const uint8_t* key(int32_t token) const {
     return in_row(args.projected, item(token) + token);
@@ -33,24 +34,18 @@ struct Columns {
   }
 
   __device__ void read_weights() {
-    const uint32_t channel = blockIdx.x * args.width + offset / sizeof(T);
+    const uint32_t channel = stream * args.width + offset / sizeof(T);
     weight = Row::read(args.gate_weight + channel);
 #pragma unroll
-    for (int j = 0; kConvolves && j < kTaps; ++j) {
+    for (int j = 0; j < kTaps; ++j) {
       const uint32_t row = (args.taps - 1 - j) * args.streams * args.width;
       taps[j] = j < args.taps ? Row::read(args.tap_weights + (row + channel)) : Row{};
     }
   }
 
-  __device__ void prefetch_rows(int32_t token) const {
-    prefetch(query(token));
-    prefetch(key(token));
-    prefetch(value(token));
-  }
-
   __device__ void prefetch_history(int i) const {
 #pragma unroll
-    for (int j = 0; kConvolves && j < kOldTaps; ++j) {
+    for (int j = 0; j < kOldTaps; ++j) {
       if (const uint8_t* values = notes.history[i].values[j]) prefetch(values + offset);
     }
   }
@@ -64,7 +59,7 @@ struct Columns {
     const History history = notes.history[i];
     Inputs old;
 #pragma unroll
-    for (int j = 0; kConvolves && j < kOldTaps; ++j) {
+    for (int j = 0; j < kOldTaps; ++j) {
       if (history.values[j] == nullptr) continue;
       old.values[j] = P::stream(history.values[j] + offset);
       old.scales[j] = __ldcg(history.scales[j]);
@@ -76,7 +71,7 @@ struct Columns {
   __device__ Row convolve(const Inputs& old) const {
     Row sum{};
 #pragma unroll
-    for (int j = 0; kConvolves && j < kOldTaps; ++j) {
+    for (int j = 0; j < kOldTaps; ++j) {
       const Row input = old.values[j].floats() * old.scales[j];
 #pragma unroll
       for (int d = 0; d < P::kSize; ++d) sum[d] += taps[j + 1][d] * input[d];
@@ -92,9 +87,7 @@ struct Columns {
     Row out = hidden.floats();
 #pragma unroll
     for (int d = 0; d < P::kSize; ++d) {
-      float memory = gate.gate * value[d];
-      if (kConvolves) memory += quick_silu(older[d] + taps[0][d] * (gate.scale * value[d]));
-      out[d] += memory;
+      out[d] += gate.gate * value[d] + quick_silu(older[d] + taps[0][d] * (gate.scale * value[d]));
     }
     output_for(verdict, P::of(out.at), hidden).write(in_row(args.out, item(token)));
     if (threadIdx.x == 0 && args.out_gates != nullptr) {

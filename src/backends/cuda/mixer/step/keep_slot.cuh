@@ -42,14 +42,15 @@ __device__ __forceinline__ void keep_slot(const TailArgs& args, int64_t b,
   const Sequence& s = plan.sequence;
   if (judge_sequence(args, b, plan) != Verdict::kRuns) return;
   const SlotLayout& layout = args.batch.state.layout;
+  const bool has_entries = args.history > 0;
   // write_entry() waits for the last token, so that its loads are not behind this wait.
-  const int64_t end = (s.end - (args.history > 0 ? 1 : 0)) * args.streams;
+  const int64_t end = (s.end - (has_entries ? 1 : 0)) * args.streams;
   for (int64_t i = s.begin * args.streams + threadIdx.x % kWarp; i < end; i += kWarp) {
     await_mark(args.marks + i, Progress::kDone);
   }
   write_slots(args, s, [&](uint8_t* target, int32_t count, int32_t head) {
     // The newest comes first: the slot's own must not be written before that token is done.
-    for (int32_t back = 1; args.history > 0 && back <= min(count, layout.length); ++back) {
+    for (int32_t back = 1; has_entries && back <= min(count, layout.length); ++back) {
       write_entry(args, s.begin + count - back, target, layout.before(head, back));
     }
   });

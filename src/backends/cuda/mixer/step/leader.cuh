@@ -13,7 +13,7 @@ constexpr int kBlockTokens = kWarp / kTaps;
 
 struct StepArgs : TailArgs {
   int32_t block_tokens;
-  unsigned first_keeper;
+  uint32_t first_keeper;  // a ticket
   uint32_t row_bytes;
   uint32_t ring_values;  // from a slot's start
   uint32_t ring_scales;
@@ -37,6 +37,7 @@ struct Notes {
 struct Leader {
   const StepArgs& args;
   Notes& notes;
+  uint32_t stream;
   int32_t first;
   int32_t count;
   int i = min(int(threadIdx.x / kTaps), count - 1);
@@ -46,7 +47,7 @@ struct Leader {
 
   __device__ bool is_old() const { return tap > 0 && tap < args.taps; }
   __device__ const Mark* mark() const {
-    return args.marks + uint32_t((first + i - back) * args.streams + blockIdx.x);
+    return args.marks + uint32_t((first + i - back) * args.streams + stream);
   }
 
   __device__ void find_history() const {
@@ -62,7 +63,7 @@ struct Leader {
       const uint32_t index = layout.before(plan.index, back);
       values = plan.slot + (args.ring_values + index * args.row_bytes);
       scale = reinterpret_cast<const float*>(plan.slot + args.ring_scales) +
-              (index * args.streams + blockIdx.x);
+              (index * args.streams + stream);
     }
     if (writes && tap == 0) notes.plans[i] = plan;
     if (writes && tap > 0) {

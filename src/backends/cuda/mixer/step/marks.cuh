@@ -1,14 +1,24 @@
 // How the blocks of one step() tell each other how far they are, with a word for each token and
 // stream. The fetch clears them.
 //
-// A block waits only for blocks with lower numbers, so no wait depends on how many fit at once.
-// That assumes that a GPU starts blocks in order. CUDA does not promise it, but its own single-pass
-// scan (cub::DeviceScan) assumes the same.
+// CUDA promises neither the order in which blocks start nor how many run at once, least of all
+// beside another process. So a block's work follows from a ticket, which it draws once it runs, and
+// it waits only for work with lower tickets. Those blocks run already, and the lowest waits for
+// none.
 #pragma once
 
 #include "backends/cuda/mixer/kernels.hpp"
 
 namespace engram::cuda {
+
+/// By the whole block, after the fetch has ended. It is a barrier. The last ticket leaves the count
+/// at zero.
+__device__ __forceinline__ uint32_t draw_ticket(uint32_t* tickets) {
+  __shared__ uint32_t ticket;
+  if (threadIdx.x == 0) ticket = atomicInc(tickets, gridDim.x - 1);
+  __syncthreads();
+  return ticket;
+}
 
 enum class Progress : uint32_t {
   kNone,

@@ -16,24 +16,24 @@ namespace {
 constexpr int kMostThreads = 640;  // on a multiprocessor too, for their registers
 constexpr int kLongestRing = 32;   // one warp writes a slot, an entry at a time
 
-template <class T, bool kConvolves>
-__device__ __forceinline__ void finish_tokens(const StepArgs& args) {
+template <class T>
+__device__ __forceinline__ void finish_tokens(const StepArgs& args, uint32_t ticket) {
   using P = Pack<T>;
   __shared__ Notes notes;
   __shared__ WarpSums shared[2];
-  const int32_t first = blockIdx.y * args.block_tokens;
+  const uint32_t stream = ticket % args.streams;
+  const int32_t first = ticket / args.streams * args.block_tokens;
   const int32_t count = min(args.block_tokens, int32_t(args.batch.tokens) - first);
-  const Leader leader{args, notes, first, count};
+  const Leader leader{args, notes, stream, first, count};
   const bool leads = threadIdx.x < kWarp;
-  Columns<T, kConvolves> columns{args, notes};
+  Columns<T> columns{args, notes, stream};
 
-  if (!args.overlaps_gemm) pdl_wait();
-  columns.prefetch_rows(first);
+  prefetch(columns.query(first));
   if (leads) leader.find_history();
   columns.read_weights();
   __syncthreads();
 
-  const auto waits = [&](int i) { return kConvolves && notes.plans[i].position >= args.dilation; };
+  const auto waits = [&](int i) { return notes.plans[i].position >= args.dilation; };
   bool second_round = false;
 #pragma unroll 1
   for (int visit = 0, parity = 0; visit < (second_round ? 2 : 1) * count; ++visit) {
@@ -51,7 +51,7 @@ __device__ __forceinline__ void finish_tokens(const StepArgs& args) {
     P key = P::stream(columns.key(token));
     P value = P::stream(columns.value(token));
     if (visit + 1 < count) {
-      columns.prefetch_rows(token + 1);
+      prefetch(columns.query(token + 1));
       columns.prefetch_history(i + 1);
     }
     if (visit == 0 && leads) leader.judge();
@@ -64,7 +64,7 @@ __device__ __forceinline__ void finish_tokens(const StepArgs& args) {
 
     Sums sums;
     if (columns.inside) sums.add(key.floats(), hidden.floats(), value.floats(), columns.weight);
-    Gate gate = sums.finish(shared[parity ^= 1], args.width, args.epsilon, args.conv_epsilon);
+    Gate gate = gate_from(args, Term::kConvolved, sums.over_block(shared[parity ^= 1]));
     if (notes.plans[i].masked) gate = {};
     const bool done = again || !waits(i);
     second_round |= !done;
@@ -78,14 +78,15 @@ __device__ __forceinline__ void finish_tokens(const StepArgs& args) {
   }
 }
 
-template <class T, bool kConvolves>
+template <class T>
 __global__ void __launch_bounds__(kMostThreads, 1)
     step_kernel(const __grid_constant__ StepArgs args) {
-  if (blockIdx.y < args.first_keeper) return finish_tokens<T, kConvolves>(args);
-  const unsigned block = (blockIdx.y - args.first_keeper) * gridDim.x + blockIdx.x;
-  const unsigned b = block * (blockDim.x / kWarp) + threadIdx.x / kWarp;
+  if (!args.overlaps_gemm) pdl_wait();
+  const uint32_t ticket = draw_ticket(args.tickets);
+  if (ticket < args.first_keeper) return finish_tokens<T>(args, ticket);
+  const unsigned b = (ticket - args.first_keeper) * (blockDim.x / kWarp) + threadIdx.x / kWarp;
   // The projection touches neither the batch nor the slots, so only the values wait for it.
-  args.overlaps_gemm ? empty_l1() : pdl_wait();
+  if (args.overlaps_gemm) empty_l1();
   if (b < args.batch.sequences) keep_slot(args, b, read_past_l1(args.sequences + b));
   pdl_wait();
 }
@@ -95,10 +96,10 @@ __global__ void __launch_bounds__(kMostThreads, 1)
 bool supports_step(const TailArgs& args) {
   const Batch& batch = args.batch;
   const StateView& state = batch.state;
-  // The grid's height has 16 bits.
-  return batch.tokens + batch.sequences <= UINT16_MAX && args.is_wide() && args.taps <= kTaps &&
-         args.streams <= kWarp && args.row_threads() <= kMostThreads && args.has_wide_slots() &&
-         (!state || state.layout.length <= kLongestRing);
+  // Rows are counted in 32 bits.
+  return batch.tokens + batch.sequences <= UINT16_MAX && args.is_wide() && args.taps > 0 &&
+         args.taps <= kTaps && args.streams <= kWarp && args.row_threads() <= kMostThreads &&
+         args.has_wide_slots() && (!state || state.layout.length <= kLongestRing);
 }
 
 void step(const TailArgs& args, const Stream& stream) {
@@ -107,21 +108,19 @@ void step(const TailArgs& args, const Stream& stream) {
   const SlotLayout& layout = batch.state.layout;
   // One wave of blocks, if the tokens allow. A keeper that starts late costs less than a token
   // more.
-  const int64_t resident =
-      std::max(kMostThreads / threads * stream.multiprocessors / args.streams, 1U);
-  const int32_t block_tokens = clamp(ceil_div(batch.tokens, resident), 1, kBlockTokens);
+  const int64_t groups =
+      std::max<int64_t>(kMostThreads / threads * stream.multiprocessors / args.streams, 1);
+  const int32_t block_tokens = clamp(ceil_div(batch.tokens, groups), 1, kBlockTokens);
   const StepArgs all{args,
                      block_tokens,
-                     unsigned(ceil_div(batch.tokens, block_tokens)),
+                     uint32_t(ceil_div(batch.tokens, block_tokens) * args.streams),
                      uint32_t(bytes_of(args.dtype, args.width)),
                      uint32_t(layout.value_at(0)),
                      uint32_t(layout.scales_at(0))};
-  const int64_t keepers =
-      batch.state ? ceil_div(batch.sequences, args.streams * threads / kWarp) : 0;
-  const dim3 blocks(args.streams, all.first_keeper + keepers);
+  const int64_t keepers = batch.state ? ceil_div(batch.sequences, threads / kWarp) : 0;
+  const unsigned blocks = all.first_keeper + keepers;
   with_activation(args.dtype, [&]<class T>(T) {
-    launch(args.taps > 0 ? step_kernel<T, true> : step_kernel<T, false>, {blocks, threads}, stream,
-           all);
+    launch(step_kernel<T>, {blocks, threads}, stream, all);
   });
 }
 
