@@ -49,6 +49,10 @@ int64_t Layer::workspace_bytes(int64_t tokens, int64_t sequences) const {
 void Layer::reserve(int64_t tokens, int64_t sequences, const Tensor& buffer, Buffer owner) {
   const Batch sizes = largest_batch(tokens, sequences);
   table_->expect_outside("buffer", buffer);
+  const MixerKernels& kernels = mixer_->kernels();
+  if (table_->overlay().is_set() || !kernels.takes_codes(table_->format(), tokens)) {
+    kernels.reserve(tokens);
+  }
   reservation_.reserve(
       context(), [&](Scratch& scratch) { CallScratch::plan_largest(*this, sizes, scratch); },
       buffer, std::move(owner));

@@ -81,6 +81,10 @@ class MixerKernels {
   /// Whether such a call, if its rows have no overlay, multiplies their codes as they are stored.
   virtual bool takes_codes(const RowFormat& /*format*/, int64_t /*tokens*/) const { return false; }
 
+  /// Makes now whatever else calls of up to this many tokens would allocate, if their rows are not
+  /// taken as codes.
+  virtual void reserve(int64_t /*tokens*/) const {}
+
   virtual void forward(const MixerCall& call, const RowSource& source,
                        const Activations& activations, Queue queue) const = 0;
 

@@ -25,6 +25,8 @@ class OverlaySlot {
 
   const TableIdentity& table() const { return table_; }
 
+  bool is_set() const { return is_set_; }
+
   /// In the queue's order, and complete on return. If it throws, nothing has changed.
   void set(std::span<const Overlay> overlays, Queue queue);
 

@@ -42,6 +42,9 @@ class Projection {
   /// Enough for any call of up to this many tokens.
   int64_t scratch_bytes(int64_t tokens) const;
 
+  /// Widens the weights now, if this many rows in the layer's dtype would need that.
+  void reserve(int64_t tokens) const { weights_for({nullptr, tokens, matrix_.dtype}); }
+
   /// The weights that the fetch kernel should prefetch into L2. Empty where that would not pay.
   L2Prefetch warming(const ProjectionInput& input) const;
 

@@ -63,6 +63,8 @@ class CudaMixer final : public MixerKernels {
     return projection_.takes_folded_rows() && folds(format, shape_.heads());
   }
 
+  void reserve(int64_t tokens) const override { projection_.reserve(tokens); }
+
   void forward(const MixerCall& call, const RowSource& source, const Activations& activations,
                Queue queue) const override {
     const Device::Scope scope(device_, queue);
