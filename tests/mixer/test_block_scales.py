@@ -5,6 +5,7 @@ stay within the bounds on every device.
 """
 
 import dataclasses
+import os
 
 import ml_dtypes
 import numpy as np
@@ -229,7 +230,7 @@ def test_a_graph_never_leaves_an_overlay_out(device, rng):
     ids, hidden = model.inputs(rng, (1, 20), "bfloat16")
     changed = np.unique(model.row_ids(ids))
     overlay = fe.Overlay(changed, np.ones((len(changed), 64)), mode="replace")
-    if torch.cuda.get_device_capability() == (9, 0):
+    if torch.cuda.get_device_capability() == (9, 0) and "90" in os.getenv("CUDAARCHS", "90"):
         folded = case.layer(device)
         graph = Graph(folded, input_ids=ids, hidden=hidden)
         with pytest.raises(ValueError, match=r"^overlay: a CUDA graph .*the table's FP8 codes"):
