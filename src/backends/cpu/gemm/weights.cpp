@@ -5,7 +5,6 @@
 #include "backends/cpu/simd/prefetch.hpp"
 #include "backends/cpu/table/decode.hpp"
 #include "base/threads.hpp"
-#include "description/projection_weights.hpp"
 
 namespace engram::cpu {
 namespace {
@@ -103,14 +102,13 @@ class PackedWeights::Packer {
   std::vector<float> floats_;  // ... in this row
 };
 
-PackedWeights::PackedWeights(Isa isa, const MixerSetup& setup, WeightChoice choice)
-    : type_(choice.type), steps_(ceil_div(setup.constants.shape.embed_width(), kStep)) {
+PackedWeights::PackedWeights(Isa isa, const MixerSetup& setup, const ProjectionWeights& weights,
+                             DType type)
+    : type_(type), steps_(ceil_div(setup.constants.shape.embed_width(), kStep)) {
   const LayerShape& shape = setup.constants.shape;
   const int64_t panels = (shape.streams + 1) * round_up(shape.width, kBlock) / kPanel;
   tiles_ = allocate_host(bytes_of(type_, panels * steps_ * kTileElements));
   if (type_ == DType::kE4M3) scales_.assign(panels * steps_, 1.0F);
-  const ProjectionWeights weights(setup.description, setup.fp8_projection, setup.threads,
-                                  [isa](Encoding encoding) { return row_decoder(isa, encoding); });
   parallel_ranges(setup.threads, panels, 16, [&](int64_t begin, int64_t end) {
     Packer packer(isa, setup.description, weights, *this);
     for (int64_t panel = begin; panel < end; ++panel) packer.pack(panel);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/gemm/gemm.hpp"
+#include "description/projection_weights.hpp"
 #include "mixer/kernels.hpp"
 
 namespace engram::cpu {
@@ -22,7 +23,7 @@ WeightChoice choose_weights(const MixerSetup& setup);
 /// filled up with zeros to whole blocks, so that a block belongs to one of them.
 class PackedWeights {
  public:
-  PackedWeights(Isa isa, const MixerSetup& setup, WeightChoice choice);
+  PackedWeights(Isa isa, const MixerSetup& setup, const ProjectionWeights& weights, DType type);
 
   int64_t steps() const { return steps_; }
 

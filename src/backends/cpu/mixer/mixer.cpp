@@ -35,7 +35,7 @@ class CpuMixer final : public HostMixerKernels {
         isa(with),
         table(with),
         tail(tail_kernels(with, setup.constants.dtype)),
-        projection(with, setup, choose_weights(setup)) {}
+        projection(with, setup) {}
 
   void plan(const MixerCall& call, Scratch& scratch) const override;
   void project(const MixerCall& call, const RowSource& source, Queue queue) const override;

@@ -29,11 +29,18 @@ ProductKernel kernel_for(Isa isa, [[maybe_unused]] DType dtype) {
 
 }  // namespace
 
-Projection::Projection(Isa isa, const MixerSetup& setup, WeightChoice choice)
+Projection::Projection(Isa isa, const MixerSetup& setup)
+    : Projection(isa, setup,
+                 ProjectionWeights(setup.description, setup.fp8_projection, setup.threads,
+                                   [isa](Encoding encoding) { return row_decoder(isa, encoding); }),
+                 choose_weights(setup)) {}
+
+Projection::Projection(Isa isa, const MixerSetup& setup, const ProjectionWeights& values,
+                       WeightChoice choice)
     : kernel(kernel_for(isa, setup.constants.dtype)),
-      weights(isa, setup, choice),
+      weights(isa, setup, values, choice.type),
       bias(setup.description.bias) {
-  if (choice.is_rounded) widened.emplace(isa, setup, WeightChoice{DType::kBf16});
+  if (choice.is_rounded) widened.emplace(isa, setup, values, DType::kBf16);
 }
 
 const PackedWeights& Projection::weights_for(int64_t tokens) const {

@@ -22,7 +22,7 @@ struct ProjectedBlock {
 
 /// What a layer keeps of its projection.
 struct Projection {
-  Projection(Isa isa, const MixerSetup& setup, WeightChoice choice);
+  Projection(Isa isa, const MixerSetup& setup);
 
   /// For a run of that many tokens. Both give the same bits.
   const PackedWeights& weights_for(int64_t tokens) const;
@@ -33,6 +33,10 @@ struct Projection {
   // the limit. So a caller who asked for FP8, to gain speed, gets the same values in bfloat16 too.
   std::optional<PackedWeights> widened;
   std::vector<float> bias;  // [projected_width], or empty
+
+ private:
+  Projection(Isa isa, const MixerSetup& setup, const ProjectionWeights& values,
+             WeightChoice choice);
 };
 
 /// Runs a projection, with the scratch of one call.
