@@ -1,7 +1,6 @@
 #include "description/folded_weights.hpp"
 
 #include <algorithm>
-#include <cfloat>
 #include <numeric>
 
 #include "base/threads.hpp"
@@ -58,8 +57,7 @@ FoldedWeights::Row FoldedWeights::stored_row(int64_t output) const {
 
 void FoldedWeights::fold(const Row& row, float scale, uint8_t* codes) const {
   for (int64_t i = 0; i < inputs_; i += tile_columns_) {
-    // Only a tile of zeros can have a scale that overflows here.
-    const float factor = std::clamp(row.scales[i / tile_columns_] / scale, -FLT_MAX, FLT_MAX);
+    const float factor = row.scales[i / tile_columns_] / scale;
     rescale_fp8(std::span(row.codes).subspan(i, tile_columns_), factor, codes + i);
   }
 }

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
 
 #include "base/numbers.hpp"
+#include "formats/quantize.hpp"
 
 namespace engram {
 namespace {
@@ -36,12 +38,11 @@ const Tables& tables() {
 std::span<const float> fp8_values() { return tables().values; }
 
 float fp8_scale_for(float largest) {
-  constexpr float kLargestCode = 448;
   constexpr float kSmallestScale = 0x1p-100F;
   int exponent = 0;
-  std::frexp(largest / kLargestCode, &exponent);
+  std::frexp(largest / kLargestFp8, &exponent);
   const float lower = std::ldexp(1.0F, exponent - 1);
-  return std::max(largest <= lower * kLargestCode ? lower : 2 * lower, kSmallestScale);
+  return std::max(largest <= lower * kLargestFp8 ? lower : 2 * lower, kSmallestScale);
 }
 
 float largest_fp8_magnitude(std::span<const uint8_t> codes) {
@@ -52,6 +53,7 @@ float largest_fp8_magnitude(std::span<const uint8_t> codes) {
 
 void rescale_fp8(std::span<const uint8_t> codes, float factor, uint8_t* out) {
   const Tables& table = tables();
+  factor = std::clamp(factor, -FLT_MAX, FLT_MAX);
   const auto bits = bit_cast<uint32_t>(factor);
   const int shift = static_cast<int>(bits >> 23) - 127;
   const bool power_of_two = (bits & 0x807FFFFF) == 0;

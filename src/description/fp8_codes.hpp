@@ -16,6 +16,7 @@ float fp8_scale_for(float largest);
 float largest_fp8_magnitude(std::span<const uint8_t> codes);
 
 /// Writes the code that is nearest to each code's value times `factor`, as from_float() rounds.
+/// Zeros may have any scale, so they stay zeros under a factor that has overflowed.
 void rescale_fp8(std::span<const uint8_t> codes, float factor, uint8_t* out);
 
 }  // namespace engram

@@ -1,7 +1,6 @@
 #include "description/projection_weights.hpp"
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
 #include <numeric>
 
@@ -221,8 +220,7 @@ void ProjectionWeights::read_codes(int64_t output, uint8_t* codes) const {
   const float inverse = 1 / matrix_scale_;
   if (is_fp8(format)) {
     return for_each_group(format, bytes, [&](int64_t first, auto stored, float scale) {
-      // Only a group of zeros can have a scale that overflows here.
-      rescale_fp8(stored, std::clamp(scale * inverse, -FLT_MAX, FLT_MAX), codes + first);
+      rescale_fp8(stored, scale * inverse, codes + first);
     });
   }
   for (const float x : stored_values(output)) *codes++ = from_float<E4M3>(x * inverse).bits;
