@@ -7,7 +7,7 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_accurate, qwen_model, to_torch
+from support import arguments_of, assert_accurate, qwen_model, to_torch
 from support.containers import gguf_blocks
 from support.deepseek import fp8_blocks
 from support.formats import random_matrix
@@ -15,23 +15,6 @@ from support.formats import random_matrix
 import flash_engram as fe
 
 NVFP4 = np.ones((500, 8), np.uint8), np.ones((500, 1), ml_dtypes.float8_e4m3fn)
-
-
-def arguments_of(model):
-    return {
-        "table": model.table,
-        "multipliers": model.multipliers,
-        "head_sizes": model.sizes,
-        "key_projection": model.key_weight.astype(np.float32),
-        "value_projection": model.value_weight.astype(np.float32),
-        "key_norm": model.key_norm,
-        "query_norm": model.query_norm,
-        "conv_norm": model.conv_norm,
-        "conv": model.conv,
-        "epsilon": model.epsilon,
-        "vocab_size": model.vocab_size,
-        "eos_id": model.eos,
-    }
 
 
 def assert_runs(layer, model, rng):

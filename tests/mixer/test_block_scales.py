@@ -10,7 +10,7 @@ import os
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_accurate, qwen_model
+from support import arguments_of, assert_accurate, qwen_model
 from support.graphs import Graph
 
 import flash_engram as fe
@@ -63,22 +63,15 @@ class Case:
         )
 
     def layer(self, device, dtype="bfloat16", **options):
-        base = self.base
+        arguments = arguments_of(self.base) | {
+            "table": self.table.stored(),
+            "key_projection": self.key.stored(),
+            "value_projection": self.value.stored(),
+            "conv": None,
+            "conv_norm": None,
+        }
         return fe.Layer.from_arrays(
-            table=self.table.stored(),
-            multipliers=base.multipliers,
-            head_sizes=base.sizes,
-            key_projection=self.key.stored(),
-            value_projection=self.value.stored(),
-            bias=self.bias,
-            key_norm=base.key_norm,
-            query_norm=base.query_norm,
-            epsilon=base.epsilon,
-            vocab_size=base.vocab_size,
-            eos_id=base.eos,
-            device=device,
-            dtype=dtype,
-            **options,
+            **arguments, bias=self.bias, device=device, dtype=dtype, **options
         )
 
     def first_head(self):

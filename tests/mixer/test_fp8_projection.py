@@ -6,7 +6,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_accurate, qwen_model
+from support import arguments_of, assert_accurate, qwen_model
 
 import flash_engram as fe
 
@@ -19,21 +19,8 @@ SHAPES = [pytest.param(WHOLE_TILES, id="whole-tiles"), pytest.param(SHORT_TILES,
 
 
 def layer_of(model, key, value, **options):
-    return fe.Layer.from_arrays(
-        table=model.table,
-        multipliers=model.multipliers,
-        head_sizes=model.sizes,
-        key_projection=key,
-        value_projection=value,
-        key_norm=model.key_norm,
-        query_norm=model.query_norm,
-        conv_norm=model.conv_norm,
-        conv=model.conv,
-        epsilon=model.epsilon,
-        vocab_size=model.vocab_size,
-        eos_id=model.eos,
-        **options,
-    )
+    projections = {"key_projection": key, "value_projection": value}
+    return fe.Layer.from_arrays(**arguments_of(model) | projections, **options)
 
 
 def assert_has_weights(layer, model, key, value, rng):

@@ -5,6 +5,7 @@ from .arrays import Place, to_numpy, to_torch
 from .checkpoints import (
     QWEN_PREFIX,
     Hole,
+    arguments_of,
     primes_from,
     qwen_config,
     qwen_model,
@@ -22,6 +23,7 @@ __all__ = [
     "Model",
     "Place",
     "Texts",
+    "arguments_of",
     "assert_accurate",
     "assert_close",
     "primes_from",

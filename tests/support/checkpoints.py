@@ -69,6 +69,24 @@ def primes_from(first, count):
     return np.array(list(itertools.islice(filter(is_prime, itertools.count(first)), count)))
 
 
+def arguments_of(model):
+    """For `Layer.from_arrays`, of a model like Qwen's."""
+    return {
+        "table": model.table,
+        "multipliers": model.multipliers,
+        "head_sizes": model.sizes,
+        "key_projection": model.key_weight.astype(np.float32),
+        "value_projection": model.value_weight.astype(np.float32),
+        "key_norm": model.key_norm,
+        "query_norm": model.query_norm,
+        "conv_norm": model.conv_norm,
+        "conv": model.conv,
+        "epsilon": model.epsilon,
+        "vocab_size": model.vocab_size,
+        "eos_id": model.eos,
+    }
+
+
 def qwen_model(
     seed=0,
     *,
