@@ -20,9 +20,8 @@ class Family:
     heads: int  # rows for each token
     row_width: int
     weight_bytes: int  # of one weight of the projection, as stored
-    copies: int = (
-        4  # of the weights, which steps on a GPU take in turn; together they far exceed L2
-    )
+    # Of the weights, which steps on a GPU take in turn. Together they far exceed L2.
+    copies: int = 4
 
     @property
     def projection(self) -> tuple[int, int]:

@@ -25,8 +25,7 @@ void expect_same_hash(const engram::TableIdentity& table, const engram::HashDesc
   if (table.head_sizes.empty() || (same_sizes && table.multipliers == hash.multipliers)) return;
   engram::bad_value(
       "table: it comes from layer {} of its checkpoint, whose {} than this layer's, so tokens "
-      "would "
-      "read wrong rows; if that is meant, open it by its tensor's name",
+      "would read wrong rows; if that is meant, open it by its tensor's name",
       table.layer, same_sizes ? "hash has other multipliers" : "heads have other sizes");
 }
 

@@ -5,7 +5,8 @@
 namespace engram::cuda {
 namespace {
 
-// The heuristics. Each is where one choice overtakes another, at the real shapes on an H100.
+// The heuristics. Each is where one choice overtakes another, at the real shapes on an H100 or
+// H200.
 
 // Past this many tokens, gemv on FP8 weights loses to sm90_fp8_weight_gemm and to an FP8 GEMM.
 constexpr int64_t kFp8GemvTokens = 8;
